@@ -1,0 +1,330 @@
+"""The command line. Each command imports what it needs, so that the quick ones load neither torch nor Prefect."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, CycloptsError, Parameter, validators
+
+from flows import cli_ingest
+from flows.options import DEFAULT_STORE, Data, Device, Offline, Plugins, Renames, Scheduler, StoreDir, Workers, listed
+from rulloss.errors import RunsFailed, UserError
+from storage.store import Store
+
+app = App(
+    "rulloss",
+    help="Which loss should I train with on this data, and is the difference real?",
+    default_parameter=Parameter(negative=(), show_default=lambda value: str(value) if value else ""),
+    help_format="plaintext",
+    suppress_keyboard_interrupt=False,
+)
+app.command(cli_ingest.app)
+Csv = Annotated[bool, Parameter(help="Print a header line and rows, and nothing else.")]
+Share = Parameter(validator=validators.Number(gt=0, lt=1))
+
+
+@contextmanager
+def _reading(store_dir: Path) -> Iterator[Store]:
+    """A store that does not exist is not made by looking at it."""
+    import tempfile
+
+    from storage.catalog import open_store
+
+    store = Store(store_dir.resolve())
+    if store.exists():
+        yield open_store(store)
+        return
+    print(f"There is no store at {store.root} yet. `rulloss run` or `rulloss ingest` makes one.", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as folder:
+        yield open_store(Store(Path(folder)))
+
+
+@app.command
+def run(
+    study: str = "quick",
+    /,
+    *,
+    datasets: tuple[str, ...] = (),
+    losses: tuple[str, ...] = (),
+    seeds: str = "",
+    model: str | None = None,
+    epochs: int | None = None,
+    set: tuple[str, ...] = (),
+    device: Device = "auto",
+    workers: Workers = 0,
+    scheduler: Scheduler = "",
+    plugin: Plugins = (),
+    no_reuse: bool = False,
+    dry_run: bool = False,
+    data: Data = None,
+    offline: Offline = False,
+    store: StoreDir = DEFAULT_STORE,
+) -> None:
+    """Train a study's runs, compare them, and write the report.
+
+    Args:
+        study: A built-in study's name, or a TOML file. The options override it.
+        datasets: For example FD001,omni.
+        losses: For example mse,mae,huber:delta=5.
+        seeds: For example 0-9, or 42,123,456.
+        model: See `rulloss list models`.
+        epochs: Passes over the training data.
+        set: Any other setting, for example recipe=thorough,lead=6.
+        no_reuse: Train stored runs again.
+        dry_run: Only tell how many runs there are and how long they would take.
+    """
+    from rulloss.parameters import parse_all
+    from rulloss.study import load_study
+
+    given = parse_all(",".join(set)) | {name: v for name, v in (("model", model), ("epochs", epochs)) if v is not None}
+    chosen = load_study(study).overridden(",".join(datasets), ",".join(losses), seeds, given)
+    chosen = chosen.model_copy(update={"plugins": [*(file.absolute() for file in plugin), *chosen.plugins]})
+
+    from flows import console
+    from flows.launch import flow_session, places_of
+    from flows.orders import Order
+    from tasks.cluster import Compute
+
+    compute, may_simulate = Compute(device, workers, scheduler), study == "quick" and not datasets
+    order = Order(chosen, Store(store.resolve()), places_of(data, offline), compute, not no_reuse, may_simulate)
+    for warning in order.warnings:
+        console.say(warning, "bold yellow")
+    for note in order.plan.notes:
+        console.say(note)
+    if dry_run:
+        packs = order.packs(order.stored_runs())
+        console.starting(order.plan, packs, min(order.compute.workers, len(packs)))
+        return
+    with flow_session(order.store, "flows.study") as flows:
+        flows.run_study(order)
+
+
+@app.command
+def sql(query: str, /, *, csv: Csv = False, store: StoreDir = DEFAULT_STORE) -> None:
+    """Query the store's views. `SHOW TABLES` lists them.
+
+    Args:
+        query: In DuckDB's SQL.
+    """
+    from rulloss.report.formats import write_csv
+    from storage.catalog import connect
+
+    with _reading(store) as opened, connect(opened) as database:
+        if csv:
+            result = database.execute(query)
+            batches = iter(lambda: result.fetchmany(10_000), [])
+            write_csv(
+                sys.stdout, [column[0] for column in result.description or ()], (row for b in batches for row in b)
+            )
+        elif (relation := database.sql(query)) is not None:
+            relation.show(max_rows=200, max_width=None if sys.stdout.isatty() else 10_000)
+
+
+@app.command
+def report(study_id: str = "", /, *, store: StoreDir = DEFAULT_STORE) -> None:
+    """Write a study's report again.
+
+    Args:
+        study_id: By default, the latest that finished.
+    """
+    from flows import console
+    from rulloss.report import formats
+    from rulloss.report.document import document
+    from storage import reports, studies
+
+    with _reading(store) as opened:
+        if not (study_id := study_id or max(studies.analysed(opened), default="")):
+            raise UserError("No study has finished in this store. Start one with `rulloss run`.")
+        files = formats.files(document(reports.load_findings(opened, study_id)))
+        console.verdicts(opened, study_id, reports.save(opened, study_id, files))
+
+
+@app.command(name="list")
+def list_(
+    what: Literal["datasets", "losses", "metrics", "models", "studies"],
+    /,
+    *,
+    plugin: Plugins = (),
+    store: StoreDir = DEFAULT_STORE,
+) -> None:
+    """List what can be named in a study."""
+    from flows import console, listings
+
+    console.table(*listings.listing(what, Store(store.resolve()), plugin))
+
+
+@app.command
+def compare(
+    file: Path,
+    /,
+    *,
+    baseline: str = "",
+    metrics: str = "rmse,mae",
+    margin: Annotated[float, Share] = 0.02,
+    series: bool = False,
+    scale: Annotated[float, Parameter(validator=validators.Number(gt=0))] = 1.0,
+    csv: Csv = False,
+    store: StoreDir = DEFAULT_STORE,
+) -> None:
+    """Verdicts and figures for predictions made elsewhere.
+
+    Args:
+        file: A table with the columns loss, seed, unit, truth and prediction.
+        baseline: The loss that the others are compared with; by default mse.
+        metrics: Those that get verdicts.
+        margin: How close to the baseline counts as the same.
+        series: The units are consecutive blocks of one series.
+        scale: The size of one C-MAPSS cycle in your unit, for the NASA score.
+    """
+    from rulloss.parameters import split_labels
+    from rulloss.report import formats
+    from storage import external
+
+    found = external.findings_of(file, baseline, split_labels(metrics), margin, series, scale)
+    if csv:
+        rows = found["comparisons"].drop("study_id", "dataset", "variant", "factor")
+        formats.write_csv(sys.stdout, rows.columns, rows.iter_rows())
+        return
+
+    from flows import console
+    from rulloss.report.document import document
+    from storage import reports
+    from storage.catalog import open_store
+
+    opened = open_store(Store(store.resolve()))
+    console.comparison(found)
+    console.say(f"\nReport: {reports.save(opened, found.study['study_id'], formats.files(document(found)))}")
+
+
+@app.command
+def predict(
+    run_id: str,
+    file: Path,
+    /,
+    *,
+    level: Annotated[float, Share] = 0.9,
+    every_step: bool = False,
+    rename: Renames = (),
+    plugin: Plugins = (),
+    store: StoreDir = DEFAULT_STORE,
+) -> None:
+    """Apply a stored model to new records. Prints CSV: each unit's RUL now, or a series' next values.
+
+    Args:
+        run_id: From the view results; its first few characters will do.
+        file: Each unit's history from its start, with the columns that the model was trained on.
+        level: The share of true values that the interval should hold.
+        every_step: Predict at every step of the file.
+    """
+    from rulloss.plugins import load_plugin
+    from rulloss.report.formats import write_csv
+    from storage import predictions
+
+    for each in plugin:
+        load_plugin(each)
+    with _reading(store) as opened:
+        rows = predictions.predict(opened, run_id, file, level, every_step, listed(rename))
+    write_csv(sys.stdout, rows.columns, rows.iter_rows())
+
+
+@app.command
+def serve(
+    *,
+    port: int = 4200,
+    cron: str = "0 2 * * *",
+    study: str = "nightly",
+    plugin: Plugins = (),
+    device: Device = "auto",
+    workers: Workers = 0,
+    scheduler: Scheduler = "",
+    data: Data = None,
+    offline: Offline = False,
+    store: StoreDir = DEFAULT_STORE,
+) -> None:
+    """Serve the Prefect UI, its forms and the nightly run, until Ctrl-C or SIGTERM.
+
+    Args:
+        port: The UI's port, on loopback; 0 for any that is free.
+        cron: When the nightly run starts, in local time.
+        study: The nightly run's study: a built-in one's name, or a TOML file.
+    """
+    from flows.launch import places_of, service_session
+    from rulloss.plan import check_study
+    from rulloss.study import built_in_studies, load_study
+
+    places, plugins, nightly = places_of(data, offline), [file.absolute() for file in plugin], load_study(study)
+    check_study(nightly.model_copy(update={"plugins": (plugins := [*plugins, *nightly.plugins])}))
+    opened = Store(store.resolve())
+    with service_session(opened, port, cron) as server:
+        from flows.deployments import Service
+        from flows.serve import serve
+
+        named = study if study in built_in_studies() else str(Path(study).absolute())
+        compute = {"device": device, "workers": workers, "scheduler": scheduler}
+        serve(
+            Service(str(opened.root), str(places.data or ""), offline, named, list(map(str, plugins)), compute),
+            server,
+            cron,
+        )
+
+
+@app.command
+def prune(
+    *,
+    keep: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 5,
+    days: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=36_500))] = 30,
+    dry_run: bool = False,
+    store: StoreDir = DEFAULT_STORE,
+) -> None:
+    """Free the space of old studies, and of runs that no kept study uses.
+
+    Args:
+        keep: Keep this many completed executions of each study, whatever their age.
+        days: Keep every execution that is younger than this.
+        dry_run: Only tell what would go.
+    """
+    from rulloss.wording import counted
+    from storage.prune import prune
+
+    with _reading(store) as opened:
+        pruned = prune(opened, keep, days, dry_run)
+        what = f"{counted(len(pruned.studies), 'execution')} and {counted(pruned.runs, 'run')}, {pruned.size / 1e6:,.1f} MB"
+        print(f"{'Would remove' if dry_run else 'Removed'} {what}.")
+        if pruned.flow_run_ids and not dry_run:
+            from flows.launch import flow_session
+
+            with flow_session(opened, "flows.housekeeping") as housekeeping:
+                housekeeping.forget(pruned.flow_run_ids)
+
+
+def _fail(message: object, status: int) -> int:
+    from flows.console import errors, printable
+
+    errors.print(f"rulloss: {printable(message)}")
+    return status
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        app(
+            arguments,
+            exit_on_error=False,
+            print_error=False,
+            result_action="return_value",
+        )
+        sys.stdout.flush()
+    except (UserError, CycloptsError) as error:
+        return _fail(error, 2)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except RunsFailed:
+        return 1
+    except OSError as error:
+        return _fail(f"{error}. All that was finished is kept, and the same command goes on from there.", 1)
+    except KeyboardInterrupt:
+        return _fail("Stopped. All that was finished is kept, and the same command goes on from there.", 130)
+    return 0

@@ -1,0 +1,197 @@
+"""The `rulloss ingest` commands."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+
+from flows.options import DEFAULT_STORE, Data, Offline, Renames, StoreDir, listed
+from rulloss.errors import UserError
+
+app = App("ingest", help="Read data into the store.")
+
+Name = Annotated[str, Parameter(help="The dataset's name. Ingesting under a name again replaces that dataset.")]
+Time = Annotated[tuple[str, ...], Parameter(help="The time column, or several from year to hour.")]
+Exclude = Annotated[tuple[str, ...], Parameter(help="Columns that are not inputs.")]
+Keep = Annotated[tuple[str, ...], Parameter(help="Inputs that look like the target, but really are known in time.")]
+Duplicates = Annotated[Literal["first", "last", "mean"] | None, Parameter(help="For repeated times that disagree.")]
+DateFormat = Annotated[str, Parameter(help="For ambiguous dates, such as %d/%m/%Y.")]
+Decimal = Annotated[str, Parameter(help="For ambiguous numbers: the decimal mark, a point or a comma.")]
+
+
+def _ingest(store_dir: Path, data: Path | None = None, offline: bool = False, **given: Any) -> None:
+    from flows.console import say
+    from flows.launch import flow_session, places_of
+    from rulloss.datasets import Source
+    from storage.store import Store
+    from tasks.gathering import Staged
+
+    def stored(value: Any) -> Any:
+        # Absolute, so that the nightly run finds the file; but not resolved, since a link may be moved to a new export.
+        return (
+            str(value.absolute()) if isinstance(value, Path) else listed(value) if isinstance(value, tuple) else value
+        )
+
+    store = Store(store_dir.resolve())
+    store.exists()
+    source = Source(**{name: stored(value) for name, value in given.items() if value})
+    staged = Staged(source, store, places_of(data, offline))
+    with flow_session(store, "flows.ingest") as flows:
+        flows.ingest_staged(staged)
+    for dataset in staged.datasets:
+        say(dataset.name, "bold")
+        for note in dataset.notes:
+            say(f"  {note}")
+    if source.name:
+        say(f"Next: rulloss run --datasets {source.name}")
+
+
+@app.command
+def cmapss(
+    path: Path | None = None,
+    /,
+    *,
+    subset: str = "",
+    split: Literal["train", "test"] | None = None,
+    name: str = "",
+    data: Data = None,
+    offline: Offline = False,
+    store: StoreDir = DEFAULT_STORE,
+) -> None:
+    """NASA's C-MAPSS turbofan data.
+
+    Args:
+        path: A file, folder or zip. Without it, the data folder or a download.
+        subset: Only this subset, such as FD001.
+        split: For a part or an altered copy, which split it is.
+        name: The name for a part or an altered copy. FD001 to FD004 name only NASA's complete values.
+    """
+    _ingest(store, data, offline, kind="cmapss", path=path, subset=subset, split=split, name=name)
+
+
+@app.command
+def omni(
+    path: Path | None = None,
+    /,
+    *,
+    speed_column: int = 0,
+    data: Data = None,
+    offline: Offline = False,
+    store: StoreDir = DEFAULT_STORE,
+) -> None:
+    """NASA's hourly OMNI solar-wind data. Hours are merged with those stored, and the newer ingest wins.
+
+    Args:
+        path: A file, folder or zip. Without it, the data folder or a download.
+        speed_column: For a listing that does not name its columns, the speed's, counted from 1.
+    """
+    _ingest(store, data, offline, kind="omni", path=path, speed_column=speed_column)
+
+
+@app.command
+def fleet(
+    file: Path,
+    /,
+    *,
+    name: Name,
+    unit: str,
+    time: Time,
+    rul: str = "",
+    failed: str = "",
+    test: Path | None = None,
+    cap: float | None = None,
+    exclude: Exclude = (),
+    keep: Keep = (),
+    rename: Renames = (),
+    duplicates: Duplicates = None,
+    date_format: DateFormat = "",
+    decimal: Decimal = "",
+    data: Data = None,
+    offline: Offline = False,
+    store: StoreDir = DEFAULT_STORE,
+) -> None:
+    """Your own units that run towards failure.
+
+    Args:
+        file: CSV, TSV, Parquet or xlsx, with one row per unit and time.
+        unit: The column of unit ids.
+        rul: The column of remaining life, in the unit of the time column.
+        failed: The column that flags failures. With neither this nor --rul, every unit fails at its last row.
+        test: A file of other units to score on. Without it, five folds score every failed unit once.
+        cap: The largest RUL to predict; by default 0.6 of the median life.
+    """
+    if cap is not None and not cap > 0:
+        raise UserError(f"--cap must be above 0, not {cap:g}.")
+    common = {
+        "exclude": exclude,
+        "keep": keep,
+        "rename": rename,
+        "duplicates": duplicates,
+        "date_format": date_format,
+        "decimal": decimal,
+    }
+    _ingest(
+        store,
+        kind="fleet",
+        path=file,
+        name=name,
+        unit=unit,
+        time=time,
+        rul=rul,
+        failed=failed,
+        test=test,
+        cap=cap,
+        **common,
+    )
+
+
+@app.command
+def series(
+    file: Path,
+    /,
+    *,
+    name: Name,
+    time: Time,
+    target: str,
+    lead: int | None = None,
+    season: str = "",
+    exclude: Exclude = (),
+    keep: Keep = (),
+    rename: Renames = (),
+    duplicates: Duplicates = None,
+    date_format: DateFormat = "",
+    decimal: Decimal = "",
+    data: Data = None,
+    offline: Offline = False,
+    store: StoreDir = DEFAULT_STORE,
+) -> None:
+    """Your own quantity over time.
+
+    Args:
+        file: CSV, TSV, Parquet or xlsx, with one row per time.
+        target: The column to forecast.
+        lead: How many steps ahead; by default 24 for hourly data, else 1.
+        season: The lengths of its cycles in steps, such as 24,168.
+    """
+    steps = [*listed((season,)), str(1 if lead is None else lead)]
+    if not all(each.isdecimal() and int(each) for each in steps):
+        raise UserError("--lead and --season count steps, so they take whole numbers from 1, such as --season 24,168.")
+    common = {
+        "exclude": exclude,
+        "keep": keep,
+        "rename": rename,
+        "duplicates": duplicates,
+        "date_format": date_format,
+        "decimal": decimal,
+    }
+    _ingest(
+        store,
+        kind="series",
+        path=file,
+        name=name,
+        time=time,
+        target=target,
+        lead=lead,
+        season=list(map(int, steps[:-1])),
+        **common,
+    )

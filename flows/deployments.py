@@ -1,0 +1,171 @@
+"""The three served flows. Their parameters are the UI's forms, and name registered things, never code."""
+
+import json
+import os
+import signal
+import threading
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from prefect import flow
+from prefect.task_runners import ThreadPoolTaskRunner
+from pydantic import Field
+
+from flows.orders import Order
+from flows.study import THREADS, conduct
+from rulloss import registry
+from rulloss.datasets import Source
+from rulloss.errors import unknown
+from rulloss.parameters import split_labels
+from rulloss.study import Study, built_in_studies, load_study
+from storage.catalog import open_store
+from storage.sources import Places
+from storage.store import Store, locked
+from tasks.cluster import Compute
+from tasks.gathering import Staged, dataset_names
+from tasks.ingest import store_datasets
+
+_VARIABLE, _AS_IN_STUDY = "RULLOSS_SERVICE", "as in the study"
+
+
+@dataclass(frozen=True)
+class Service:
+    """What `serve` was told. It reaches each served run through the environment, out of any form's reach."""
+
+    root: str
+    data: str
+    offline: bool
+    nightly: str
+    plugins: list[str]
+    compute: dict[str, Any]
+
+    def export(self) -> None:
+        os.environ[_VARIABLE] = json.dumps(asdict(self))
+
+    @classmethod
+    def current(cls) -> "Service":
+        return cls(**json.loads(os.environ[_VARIABLE]))
+
+    @property
+    def store(self) -> Store:
+        return Store(Path(self.root))
+
+    @property
+    def places(self) -> Places:
+        return Places(Path(self.data) if self.data else None, self.offline)
+
+    def studies(self) -> dict[str, str]:
+        """The built-in ones and the nightly file, by the names that the form shows."""
+        own = self.nightly if self.nightly in built_in_studies() else Path(self.nightly).name
+        return {name: name for name in built_in_studies()} | {own: self.nightly}
+
+    def order(self, study: Study, reuse: bool = True, may_simulate: bool = False) -> Order:
+        study = study.model_copy(update={"plugins": [*map(Path, self.plugins), *study.plugins]})
+        return Order(study, open_store(self.store), self.places, Compute(**self.compute), reuse, may_simulate)
+
+
+def _attended() -> Service:
+    """A served run ends with `serve`, also when that is killed outright."""
+    service = Service.current()
+
+    def watch() -> None:
+        with locked(service.store.locks / "serve", shared=True):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return service
+
+
+@dataclass(frozen=True)
+class Choices:
+    """A list for the form. It is read anew for each schema, since a dataset may have been ingested."""
+
+    names: Callable[[Service], Any]
+
+    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
+        return {"type": "string"} | ({"enum": list(self.names(Service.current()))} if _VARIABLE in os.environ else {})
+
+
+StudyName = Annotated[str, Choices(Service.studies)]
+DatasetName = Annotated[str, Choices(lambda service: dataset_names(service.store))]
+LossName = Annotated[str, Choices(lambda _: registry.losses())]
+ModelName = Annotated[str, Choices(lambda _: [_AS_IN_STUDY, *registry.models()])]
+
+
+@flow(name="study", flow_run_name="{study}", task_runner=ThreadPoolTaskRunner(THREADS))  # type: ignore[arg-type]
+def on_demand(
+    study: StudyName = "quick",
+    datasets: list[DatasetName] = [],  # noqa: B006
+    losses: list[LossName] = [],  # noqa: B006
+    seeds: str = "",
+    model: ModelName = _AS_IN_STUDY,
+    epochs: Annotated[int, Field(ge=0)] = 0,
+    reuse: bool = True,
+) -> str:
+    """Compare losses. The verdicts and plots appear under the run's Artifacts.
+
+    Args:
+        study: What to start from. quick takes a minute or two; cmapss, solar-wind and stability some minutes;
+            amnl and claims about an hour; amnl-published needs a GPU.
+        datasets: Leave empty for the study's own. FD001 to FD004 are turbofans, and omni is the solar wind.
+        losses: Leave empty for the study's own. Each is compared with mse, or with the first if mse is not among them.
+        seeds: For example 0-9, or 42,123,456. Leave empty for the study's own. A verdict needs at least three.
+        model: causal is the fast default. The others take minutes a run on a CPU.
+        epochs: Passes over the training data; 0 for the study's own.
+        reuse: Take finished runs from the store instead of training them again.
+    """
+    service = _attended()
+    if study not in service.studies():
+        raise unknown("study", study, service.studies())
+    settings: dict[str, Any] = ({} if model == _AS_IN_STUDY else {"model": model}) | (
+        {"epochs": epochs} if epochs else {}
+    )
+    chosen = load_study(service.studies()[study]).overridden(",".join(datasets), ",".join(losses), seeds, settings)
+    return conduct(service.order(chosen, reuse, may_simulate=study == "quick" and not datasets))
+
+
+@flow(name="study", flow_run_name="nightly", task_runner=ThreadPoolTaskRunner(THREADS))  # type: ignore[arg-type]
+def nightly() -> str:
+    """Read the sources again, retrain what they changed, recheck a few stored runs, and report what is new."""
+    service = _attended()
+    return conduct(service.order(load_study(service.nightly).model_copy(update={"refresh": True})))
+
+
+@flow(name="ingest", flow_run_name="ingest {kind}")
+def ingest(
+    kind: Literal["cmapss", "omni", "fleet", "series"] = "omni",
+    path: str = "",
+    name: str = "",
+    time: str = "",
+    unit: str = "",
+    rul: str = "",
+    failed: str = "",
+    test: str = "",
+    target: str = "",
+    exclude: str = "",
+    duplicates: Literal["refuse", "first", "last", "mean"] = "refuse",
+) -> None:
+    """Read data into the store. `rulloss ingest` has further options.
+
+    Args:
+        kind: NASA's turbofans or solar wind, or your own fleet (units that run towards failure) or series.
+        path: The full path of a file on the server's machine. For NASA's data, empty means the data folder or a download.
+        name: The name for your own dataset.
+        time: Your time column, or several with commas between them.
+        unit: A fleet's column of unit ids.
+        rul: A fleet's column of remaining life, if it has one.
+        failed: A fleet's column that flags failures. With neither this nor a RUL, every unit fails at its last row.
+        test: The full path of a fleet's test file, if it has one.
+        target: A series' column to forecast.
+        exclude: Columns that are not inputs, with commas between them.
+        duplicates: What to do with repeated times whose rows disagree.
+    """
+    service = _attended()
+    lists: dict[str, Any] = {"time": tuple(split_labels(time)), "exclude": tuple(split_labels(exclude))}
+    rule = "" if duplicates == "refuse" else duplicates
+    source = Source(
+        kind, path, name, unit=unit, rul=rul, failed=failed, test=test, target=target, duplicates=rule, **lists
+    )
+    store_datasets(Staged(source, open_store(service.store), service.places))

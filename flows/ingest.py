@@ -1,0 +1,19 @@
+"""The ingest flow."""
+
+from dataclasses import asdict
+from typing import Any
+
+from prefect import flow
+
+from tasks.gathering import Staged
+from tasks.ingest import store_datasets
+
+
+def ingest_staged(staged: Staged) -> None:
+    """As a flow run of its own. The source has been read already, so its parameters are only for the record."""
+
+    @flow(name="ingest", flow_run_name=f"ingest {staged.source.name or staged.source.kind}", validate_parameters=False)
+    def ingest(source: dict[str, Any]) -> None:
+        store_datasets(staged)
+
+    ingest({name: value for name, value in asdict(staged.source).items() if value})

@@ -1,0 +1,53 @@
+"""Running a flow from the command line."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from cronsim import CronSim, CronSimError
+
+from flows.server import Server, connected
+from rulloss.errors import UserError
+from storage.catalog import open_store
+from storage.sources import Places
+from storage.store import Store, locked
+
+
+def places_of(data: Path | None, offline: bool) -> Places:
+    if data and not data.exists():
+        raise UserError(f"There is no data folder {data}. Check --data and RULLOSS_DATA.")
+    return Places(data.absolute() if data else None, offline)
+
+
+@contextmanager
+def flow_session(store: Store, module: str) -> Iterator[Any]:
+    """The module of flows. It is imported here, after Prefect's settings are made and while its server starts."""
+    with connected(open_store(store)) as server:
+        from prefect import tags
+
+        from flows.housekeeping import watched
+
+        flows = import_module(module)
+        server.wait()
+        with watched(store) as tag, tags(tag):
+            yield flows
+
+
+@contextmanager
+def service_session(store: Store, port: int, cron: str) -> Iterator[Server]:
+    """The lock is how `run` and the served runs know that `serve` is alive."""
+    try:
+        CronSim(cron, datetime.now())
+    except CronSimError as error:
+        raise UserError(
+            f"--cron '{cron}' is not a schedule ({error}). For 02:00 each night, write '0 2 * * *'."
+        ) from None
+    open_store(store)
+    with locked(store.locks / "serve-start", wait=False) as alone:
+        if not alone:
+            raise UserError(f"`rulloss serve` is already running on {store.root}. Stop that one first.")
+        with locked(store.locks / "serve"), connected(store, port) as server:
+            yield server

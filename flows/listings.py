@@ -1,0 +1,56 @@
+"""What `rulloss list` shows. The docs' reference tables are checked against it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from rulloss.datasets import BUILT_IN, stored_name
+from storage.store import Store
+
+Listing = tuple[list[str], list[list[str]]]
+
+
+def _datasets(store: Store) -> Listing:
+    stored = {}
+    if store.exists():
+        from storage.catalog import connect, open_store
+
+        with connect(open_store(store)) as database:
+            rows = database.sql("SELECT dataset, kind, units, rows, source FROM datasets ORDER BY ALL").fetchall()
+        stored = {
+            name: (f"{size:,} rows" + (f", {units:,} units" if kind == "fleet" else ""), f"A {kind}, from {source}")
+            for name, kind, units, size, source in rows
+        }
+    own = {name: about for name, (_, about) in stored.items() if name not in BUILT_IN}
+    return ["dataset", "stored", "what it is"], [
+        [name, stored.get(stored_name(name), ["not yet"])[0], about] for name, about in (BUILT_IN | own).items()
+    ]
+
+
+def listing(what: str, store: Store, plugins: Iterable[Path] = ()) -> Listing:
+    if what == "datasets":
+        return _datasets(store)
+    if what == "studies":
+        from rulloss.study import built_in_studies, load_study
+
+        return ["study", "what it runs"], [[name, load_study(name).description] for name in built_in_studies()]
+    if what == "metrics":
+        from rulloss.metrics import METRICS
+
+        return ["metric", "for", "better", "what it is"], [
+            [m.name, m.scope.replace("_", " "), m.better, m.description] for m in METRICS.values()
+        ]
+
+    from rulloss import registry
+    from rulloss.parameters import parameters_of, spell
+    from rulloss.plugins import load_plugin
+
+    for plugin in plugins:
+        load_plugin(plugin)
+    rows = []
+    for each in (registry.losses() if what == "losses" else registry.models()).values():
+        stated = each.recipes["default"] if isinstance(each, registry.Model) else {}
+        defaults = ", ".join(
+            f"{name}={spell(stated.get(name, p.default))}" for name, p in parameters_of(each.function).items()
+        )
+        rows.append([each.name, "RUL" if each.rul_only else "any", defaults, each.description])
+    return ["loss" if what == "losses" else "model", "for", "defaults", "what it is"], rows

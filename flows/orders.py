@@ -1,0 +1,32 @@
+"""An order for a study, with everything read and checked. It needs no server, so a mistake is reported at once."""
+
+from collections.abc import Container
+
+from rulloss.packs import Pack, packs_of
+from rulloss.plan import Planned, check_study, make_plan
+from rulloss.study import Study
+from storage import runs
+from storage.sources import Places
+from storage.store import Store
+from tasks.cluster import Compute, resolved
+from tasks.gathering import gather
+
+
+class Order:
+    def __init__(
+        self, study: Study, store: Store, places: Places, compute: Compute, reuse: bool, may_simulate: bool
+    ) -> None:
+        store.exists()
+        check_study(study)
+        self.store, self.reuse, self.compute = store, reuse, resolved(compute)
+        gathered = gather(study, store, places, may_simulate)
+        self.staged, self.warnings = gathered.staged, gathered.warnings
+        self.plan = make_plan(gathered.study, gathered.datasets, self.compute.device)
+
+    def stored_runs(self) -> dict[str, Planned]:
+        return {each.run_id: each for each in self.plan.runs if self.reuse and runs.exists(self.store, each.run_id)}
+
+    def packs(self, stored: Container[str]) -> list[Pack]:
+        return packs_of(
+            [each for each in self.plan.runs if each.run_id not in stored], self.plan.device, self.compute.workers
+        )

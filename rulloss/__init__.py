@@ -1,0 +1,26 @@
+"""Which loss should I train with on this data, and is the difference real?
+
+Names load on first use, so that a command pays only for what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rulloss import losses
+    from rulloss.errors import UserError
+    from rulloss.external import compare
+    from rulloss.parameters import Length
+    from rulloss.registry import loss, model
+
+__all__ = ["Length", "UserError", "compare", "loss", "losses", "model"]
+
+_HOMES = {"Length": "parameters", "UserError": "errors", "compare": "external", "loss": "registry", "model": "registry"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "losses":
+        return import_module("rulloss.losses")
+    if name in _HOMES:
+        return getattr(import_module(f"rulloss.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'rulloss' has no attribute {name!r}")

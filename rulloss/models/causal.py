@@ -1,0 +1,36 @@
+"""The default model."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rulloss.parameters import Count
+from rulloss.registry import model
+
+
+class Causal(nn.Module):
+    joins_units = True
+
+    def __init__(self, n_inputs: int, width: int, blocks: int) -> None:
+        super().__init__()
+        self.entry = nn.Linear(n_inputs, width)
+        self.blocks = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(blocks))
+        self.exit = nn.Linear(width, 1)
+
+    def forward(self, inputs: Tensor, position: Tensor | None = None) -> Tensor:
+        """`position` is each step's place in its unit. With it, units can lie end to end with no padding."""
+        if position is None:
+            position = torch.arange(inputs.shape[1], device=inputs.device).expand(inputs.shape[:2])
+        place = position.reshape(-1, 1)
+        state = self.entry(inputs.flatten(0, 1))
+        for depth, block in enumerate(self.blocks):
+            lag = 2**depth
+            earlier = state.roll(lag, 0) * (place >= lag).to(state.dtype)
+            state = state.add(functional.silu(block(torch.cat([state, earlier], 1))), alpha=0.5)
+        return self.exit(state).view(position.shape)
+
+
+@model(stackable=True, recipes={"thorough": {"epochs": 100, "batch_size": 16, "weight_decay": 0.1}})
+def causal(n_inputs: int, *, width: Count = 16, blocks: Count = 8) -> nn.Module:
+    """Residual blocks with lags 1, 2, 4, ... It reads a unit's whole history once and predicts at every step."""
+    return Causal(n_inputs, width, blocks)

@@ -1,0 +1,23 @@
+"""The field's usual baseline."""
+
+from torch import Tensor, nn
+
+from rulloss.parameters import Count
+from rulloss.registry import model
+
+
+class Lstm(nn.Module):
+    def __init__(self, n_inputs: int, width: int, layers: int, window: int) -> None:
+        super().__init__()
+        self.window = window
+        self.lstm = nn.LSTM(n_inputs, width, layers, batch_first=True)
+        self.exit = nn.Linear(width, 1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.exit(self.lstm(inputs)[0][:, -1]).squeeze(-1)
+
+
+@model(features="raw", recipes={"default": {"epochs": 10, "learning_rate": 0.003}})
+def lstm(n_inputs: int, *, width: Count = 64, layers: Count = 2, window: Count = 30) -> nn.Module:
+    """An LSTM on sliding windows."""
+    return Lstm(n_inputs, width, layers, window)

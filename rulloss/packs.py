@@ -1,0 +1,69 @@
+"""Which runs train together, and how long that will take."""
+
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rulloss.plan import Planned
+from rulloss.sequences import Problem
+from rulloss.training.loop import build
+from rulloss.training.recipe import Run
+from rulloss.training.stack import Stack
+
+MAX_PACK = 256
+_TIMED_STEPS, _OVERHEAD = 3, 1.3
+
+
+@dataclass(frozen=True)
+class Pack:
+    runs: list[Planned]
+    seconds: float
+    """Estimated, on one worker."""
+
+    @property
+    def title(self) -> str:
+        return self.runs[0].title if len(self.runs) == 1 else f"{self.runs[0].group.dataset} pack of {len(self.runs)}"
+
+
+def estimate_seconds(problem: Problem, run: Run, device: str) -> float:
+    """From a few timed passes through the model. Predicting a row costs about a third of training on it."""
+    fold, recipe = problem.fold(0), run.recipe
+    stack = Stack([build(run, fold.train.inputs.shape[1])], device)
+    batches = stack.layout.shuffled(fold.train, recipe.batch_size, recipe.windows_per_epoch, np.random.default_rng(0))
+    inputs, position = (torch.as_tensor(each, device=device) for each in (fold.train.inputs, fold.train.position))
+    rows, times = torch.as_tensor(batches[0][None], device=device), []
+    torch.set_num_threads(1)
+    for _ in range(_TIMED_STEPS):
+        started = time.perf_counter()
+        stack.gradient(stack(inputs, position, rows).sum()).cpu()
+        times.append(time.perf_counter() - started)
+    per_row = min(times) / stack.predicted_rows(rows).numel()
+    trained = sum(len(batch) if stack.layout.window else batch.size for batch in batches)
+    validated = len(fold.validation.target) if fold.validation else 0
+    one_fit = per_row * (recipe.epochs * (_OVERHEAD * trained + validated / 3) + len(fold.test.target) / 3)
+    return one_fit * problem.folds * recipe.tune
+
+
+def packs_of(runs: list[Planned], device: str, workers: int) -> list[Pack]:
+    """Longest first, so that no worker is left with a long one at the end.
+
+    On a CPU a pack is no faster than its runs, and a run's bits would depend on its neighbours.
+    """
+    alike: dict[tuple[str, str], list[Planned]] = defaultdict(list)
+    for planned in {planned.run_id: planned for planned in runs}.values():
+        alike[planned.group.prepared.problem.key, planned.run.shape].append(planned)
+    packs = []
+    for same in alike.values():
+        first, size = same[0], 1
+        seconds = estimate_seconds(
+            first.group.prepared.problem, first.run, device if torch.cuda.is_available() else "cpu"
+        )
+        if device == "cuda" and first.run.model.stackable:
+            same.sort(key=lambda planned: planned.run.loss.label)
+            size = math.ceil(len(same) / max(math.ceil(len(same) / MAX_PACK), math.ceil(workers / len(alike))))
+        packs += [Pack(same[start : start + size], seconds) for start in range(0, len(same), size)]
+    return sorted(packs, key=lambda pack: -pack.seconds)

@@ -1,0 +1,171 @@
+"""From a study and its datasets to the list of runs. Every mistake in a study is found here, before any training."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cache
+
+from numpy import ndarray
+from torch import from_numpy
+
+from rulloss.analysis.trials import RUN_STATISTICS
+from rulloss.datasets import Dataset
+from rulloss.errors import UserError, unknown
+from rulloss.metrics import METRICS, Metric, Score, mean
+from rulloss.parameters import Settings
+from rulloss.plugins import check_loss, check_model, load_plugin
+from rulloss.preparation.fleet import prepare_fleet
+from rulloss.preparation.series import prepare_series
+from rulloss.registry import find_loss, losses
+from rulloss.sequences import Answers, Prepared
+from rulloss.study import MAX_RUNS, Study
+from rulloss.training.recipe import Recipe, Run
+from rulloss.variants import Variant, choices_of, count_variants, model_settings, recipe_of, variants
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The runs of one dataset and variant: they differ in nothing but loss and seed."""
+
+    dataset: str
+    variant: Variant
+    prepared: Prepared
+    model_settings: Settings
+    recipe: Recipe
+    settings: Settings
+    """Every setting, as it was resolved."""
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return {"dataset": self.dataset, "variant": self.variant.name}
+
+
+@dataclass(frozen=True)
+class Planned:
+    group: Group
+    run: Run
+    run_id: str
+
+    @property
+    def title(self) -> str:
+        variant = "" if self.group.variant.name == "default" else f" [{self.group.variant.name}]"
+        return f"{self.group.dataset}{variant} {self.run.loss.label} seed {self.run.seed}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    datasets: Mapping[str, Dataset]
+    device: str
+    runs: list[Planned]
+    metrics: list[Metric]
+    """Those that get verdicts."""
+    baseline: str
+    notes: list[str] = field(default_factory=list)
+
+
+def find_metric(name: str) -> Metric:
+    """A metric by its name, or any loss by its label."""
+    if name in METRICS:
+        return METRICS[name]
+    if name.partition(":")[0] not in losses():
+        raise unknown("metric", name, dict.fromkeys([*METRICS, *losses()]))
+    loss = find_loss(name)
+
+    def cost(answers: Answers, prediction: ndarray) -> Score:
+        return mean(
+            answers, loss.bound(answers.scale)(from_numpy(prediction), from_numpy(answers.truth.copy())).numpy()
+        )
+
+    scope = "fleet" if loss.definition.rul_only else "any"
+    return Metric(loss.label, cost, f"{loss.label} cost", loss.definition.description, "lower", scope, False)  # type: ignore[arg-type]
+
+
+def check_study(study: Study) -> None:
+    """All that can be checked without the data."""
+    for plugin in dict.fromkeys(study.plugins):
+        load_plugin(plugin)
+    sizes = (
+        len(part.datasets or study.datasets) * len(part.losses or study.losses) * len(part.seeds or study.seeds)
+        * count_variants(study, part)
+        for part in study.parts
+    )  # fmt: skip
+    if (count := sum(sizes)) > MAX_RUNS:
+        raise UserError(f"This study has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it into several.")
+    for part in study.parts:
+        list(variants(study, part, None))
+    _baseline(study)
+    for name in study.metrics:
+        find_metric(name)
+    for claim in study.claims:
+        if claim.metric not in RUN_STATISTICS:
+            find_metric(claim.metric)
+        for label in filter(None, (claim.loss, claim.against, *claim.order)):
+            find_loss(label)
+
+
+def _baseline(study: Study) -> str:
+    labels = [find_loss(label).label for part in study.parts for label in part.losses or study.losses]
+    if study.baseline and find_loss(study.baseline).label not in labels:
+        raise UserError(f"The baseline {study.baseline} is not among the study's losses. Add it to them.")
+    return find_loss(study.baseline).label if study.baseline else "mse" if "mse" in labels else labels[0]
+
+
+def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Plan:
+    """For a study that has passed `check_study`."""
+
+    @cache
+    def prepare(name: str, features: str, holdout: float, lead: int) -> tuple[Prepared, int]:
+        dataset = datasets[name]
+        own = (
+            prepare_fleet(dataset, features, holdout)
+            if dataset.kind == "fleet"
+            else prepare_series(dataset, name, lead)
+        )
+        return own, own.problem.fold(0).test.inputs.shape[1]
+
+    def group_of(name: str, variant: Variant) -> Group:
+        choices, fleet = choices_of(variant), datasets[name].kind == "fleet"
+        options = (variant.model.features, choices.holdout, 0) if fleet else ("", 0, choices.lead)
+        prepared, n_inputs = prepare(name, *options)
+        own = model_settings(variant, prepared.defaults)
+        module = check_model(variant.model, own, n_inputs)
+        recipe = recipe_of(variant, prepared.defaults, bool(getattr(module, "window", None)))
+        lead = 0 if fleet else prepared.problem.fold(0).preparation["layout"]["lead"]
+        settings = asdict(choices) | {"holdout": options[1], "lead": lead} | asdict(recipe) | own
+        return Group(name, variant, prepared, own, recipe, settings)
+
+    groups: dict[tuple[str, str], Group] = {}
+    runs: dict[tuple[Group, str, int], Planned] = {}
+    left_out: dict[str, dict[str, None]] = {}
+    for part in study.parts:
+        for name in part.datasets or study.datasets:
+            kind = datasets[name].kind
+            for variant in variants(study, part, kind):
+                if variant.model.rul_only and kind == "series":
+                    left_out.setdefault(name, {})[variant.model.name] = None
+                    continue
+                if (name, variant.name) not in groups:
+                    groups[name, variant.name] = group_of(name, variant)
+                group = groups[name, variant.name]
+                if group.variant != variant:
+                    raise UserError(f"Two parts give {name} the variant {variant.name} with different settings.")
+                for loss in map(find_loss, part.losses or study.losses):
+                    if loss.definition.rul_only and kind == "series":
+                        left_out.setdefault(name, {})[loss.label] = None
+                        continue
+                    if not loss.definition.built_in:
+                        check_loss(loss, group.prepared.problem.scale, group.prepared.training_targets)
+                    for seed in part.seeds or study.seeds:
+                        run = Run(variant.model, group.model_settings, group.recipe, loss, seed)
+                        runs[group, loss.label, seed] = Planned(group, run, run.id(group.prepared.problem.key, device))
+
+    notes = [
+        f"{name} is a series, so these, made for RUL, are left out: {', '.join(out)}." for name, out in left_out.items()
+    ]
+    if not runs:
+        raise UserError(f"{notes[0]} Nothing is left to train.")
+    metrics = list({metric.name: metric for metric in map(find_metric, study.metrics)}.values())
+    for group in groups.values():
+        if not any(metric.applies_to(group.prepared.answers) for metric in metrics):
+            raise UserError(f"None of the study's metrics applies to {group.dataset}. Add one that does, such as rmse.")
+    return Plan(study, datasets, device, list(runs.values()), metrics, _baseline(study), notes)

@@ -1,0 +1,100 @@
+"""A user's own losses and models: loading them, and trying them out before a study starts."""
+
+import linecache
+import tokenize
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from rulloss import registry
+from rulloss.errors import UserError
+from rulloss.parameters import Settings
+from rulloss.registry import Loss, Model
+
+
+@contextmanager
+def _blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        own = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if "__plugin__" in frame.f_globals]
+        line = f" at line {own[-1].f_lineno}" if own else ""
+        raise UserError(f"{culprit} failed{line}: {type(error).__name__}: {error}") from None
+
+
+def load_plugin(file: Path) -> None:
+    """Its module can't be imported by name, so Dask sends its code itself, and a worker needs no copy of the file."""
+    if not file.is_file():
+        raise UserError(f"There is no plugin file {file}.")
+    before = [*registry.losses().values(), *registry.models().values()]
+    with _blaming(f"The plugin {file}"):
+        with tokenize.open(file) as text:
+            source = text.read()
+        linecache.cache[str(file)] = (len(source), None, source.splitlines(keepends=True), str(file))
+        code = compile(source, file, "exec", dont_inherit=True)
+        exec(code, {"__name__": "__main__.plugin", "__file__": str(file), "__plugin__": True})
+    if before == [*registry.losses().values(), *registry.models().values()]:
+        raise UserError(f"{file} registers nothing. Put @rulloss.loss or @rulloss.model above a definition in it.")
+
+
+def check_loss(loss: Loss, scale: float, targets: np.ndarray) -> None:
+    """On the dataset's own targets, with exact hits and errors of up to 40 cycles either way."""
+    culprit = f"The loss {loss.label}"
+    target = torch.as_tensor(np.quantile(targets, np.linspace(0, 1, 9)), dtype=torch.float32).repeat(7, 1)
+    prediction = (target + scale * torch.tensor([[-40], [-10], [-1], [0], [1], [10], [40]])).requires_grad_()
+    function = loss.bound(scale)
+    with _blaming(culprit):
+        value = function(prediction, target)
+        if not isinstance(value, torch.Tensor) or value.shape != target.shape:
+            raise UserError(f"{culprit} must return a tensor with one value per element. Leave out any mean or sum.")
+        gradient = (
+            torch.autograd.grad(value.sum(), prediction, materialize_grads=True)[0] if value.requires_grad else None
+        )
+        if gradient is None or not gradient.any():
+            raise UserError(f"{culprit} has no gradient. Compute it from the prediction with torch operations.")
+        if (bad := ~(value.isfinite() & gradient.isfinite())).any():
+            at = f"a prediction of {prediction[bad][0]:.4g} and a target of {target[bad][0]:.4g}"
+            raise UserError(f"{culprit}, or its gradient, is not finite at {at}.")
+        if not torch.allclose(function(prediction[:2, :3], target[:2, :3]), value[:2, :3], rtol=1e-3):
+            raise UserError(f"{culprit} must treat each element on its own, but one value changes with the others.")
+
+
+def check_model(model: Model, settings: Settings, n_inputs: int) -> nn.Module:
+    culprit = f"The model {model.name}"
+    with _blaming(culprit):
+        torch.manual_seed(0)
+        module = model.function(n_inputs, **settings).eval()
+        if model.built_in:
+            return module
+        window = getattr(module, "window", None)
+        inputs = torch.randn(3, window or 40, n_inputs)
+        output, shape = module(inputs), [3] if window else [3, 40]
+        if not isinstance(output, torch.Tensor) or list(output.shape) != shape:
+            got = list(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
+            raise UserError(f"{culprit} must map {list(inputs.shape)} to {shape}, but gave {got}.")
+        if not output.isfinite().all():
+            raise UserError(f"{culprit} gives values that are not finite.")
+        if not output.requires_grad:
+            raise UserError(f"{culprit} has no gradient: its output must depend on trainable parameters.")
+        # Moved off their initial values, since a layer that starts at zero would hide what flows through it.
+        with torch.no_grad():
+            for parameter in module.parameters():
+                parameter += 0.05 * torch.randn_like(parameter)
+            output = module(inputs)
+            for cut in () if window else (1, 7, 20, 39):
+                changed = torch.cat([inputs[:, :cut], 3 + inputs[:, cut:]], 1)
+                if not torch.allclose(module(changed)[:, :cut], output[:, :cut], rtol=1e-4, atol=1e-5):
+                    raise UserError(
+                        f"{culprit} looks ahead: its output at a step changes with later steps. "
+                        "Pad convolutions on the left only, mask attention, or give the module a `window`."
+                    )
+            if not torch.allclose(module(torch.cat([inputs[:1], 3 + inputs[1:]]))[0], output[0], rtol=1e-4, atol=1e-5):
+                raise UserError(f"{culprit} mixes the units of a batch. Recurrent layers need batch_first=True.")
+    return module

@@ -1,0 +1,89 @@
+"""Applying a stored model to new records, with intervals calibrated on its held-out errors."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy import ndarray
+from torch import Tensor
+
+from rulloss.errors import UserError
+from rulloss.parameters import Settings
+from rulloss.preparation import fleet, fleet_folds, series_inputs
+from rulloss.registry import Model
+from rulloss.sequences import Sequences
+from rulloss.training.stack import Stack
+
+UNITS_PER_BAND, MOST_BANDS = 40, 4
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    settings: Settings
+    scale: float
+    cap: float | None
+    preparations: list[dict[str, Any]]
+    weights: list[dict[str, Tensor]]
+    """Both by fold."""
+
+    def predict(self, fold: int, inputs: ndarray, lengths: ndarray) -> ndarray:
+        weights = self.weights[fold]
+        stack = Stack([self.model.function(inputs.shape[1], **self.settings)], "cpu")
+        stack.load(0, weights)
+        output = stack.predict(Sequences(inputs, np.full(len(inputs), np.nan), lengths))[0]
+        prediction = (
+            weights["target.centre"].addcmul(output, weights["target.spread"]).numpy().astype(np.float64) * self.scale
+        )
+        return prediction if self.cap is None else prediction.clip(0, self.cap)
+
+
+def predict_fleet(trained: Trained, rows: pl.DataFrame) -> pl.DataFrame:
+    """The mean of the folds' predictions, at every step."""
+    units, steps = fleet.steps_of(rows, fleet.Layout(**trained.preparations[0]["layout"]))
+    by_fold = [
+        trained.predict(fold, fleet_folds.inputs_of(units, fleet_folds.Scaler(**preparation["scaler"])), units.lengths)
+        for fold, preparation in enumerate(trained.preparations)
+    ]
+    return steps.with_columns(prediction=np.mean(by_fold, 0))
+
+
+def predict_series(trained: Trained, rows: pl.DataFrame) -> pl.DataFrame:
+    """A forecast from every step, stamped with the time that it is for."""
+    [preparation] = trained.preparations
+    layout = series_inputs.Layout(**preparation["layout"])
+    grid = series_inputs.on_grid(rows, layout.step)
+    if len(grid) < (needed := layout.lead + 2 * max(layout.seasons, default=0)):
+        raise UserError(
+            f"This model looks {needed:,} steps back, and the file spans {len(grid):,}. Give it a longer history."
+        )
+    inputs = series_inputs.standardised(series_inputs.raw_inputs(grid, layout), preparation["scaler"])
+    prediction = trained.predict(0, inputs, np.array([len(inputs)]))
+    return pl.DataFrame({"time": grid["time"] + layout.lead * layout.step, "prediction": prediction})
+
+
+def with_interval(predictions: pl.DataFrame, held_out: pl.DataFrame, level: float, cap: float | None) -> pl.DataFrame:
+    """Split-conformal limits within bands of the predicted value, since errors shrink as a failure nears.
+
+    `held_out` has unit, truth and prediction. Steps of one unit err together, so each unit counts as one observation.
+    """
+    units = held_out["unit"].n_unique()
+    guess, error = held_out["prediction"].to_numpy(), (held_out["truth"] - held_out["prediction"]).to_numpy()
+    weight = held_out.select(1 / pl.len().over("unit")).to_series().to_numpy()
+    bands = int(np.clip(len(held_out) // UNITS_PER_BAND, 1, MOST_BANDS))
+    edges = np.unique(np.quantile(guess, np.arange(1, bands) / bands))
+    edges = edges[edges < guess.max()]
+    tail = max(0.0, (1 - level * math.sqrt((units + 1) / units)) / 2)
+    band = np.searchsorted(edges, guess)
+    limits = np.array([
+        np.quantile(error[band == index], [tail, 1 - tail], weights=weight[band == index], method="inverted_cdf")
+        for index in range(len(edges) + 1)
+    ])  # fmt: skip
+    value = predictions["prediction"].to_numpy()
+    low, high = (value[:, None] + limits[np.searchsorted(edges, value)]).T
+    low, high = np.minimum(low, value), np.maximum(high, value)
+    return predictions.with_columns(
+        low=low if cap is None else low.clip(0, cap), high=high if cap is None else high.clip(0, cap)
+    )

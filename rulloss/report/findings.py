@@ -1,0 +1,87 @@
+"""All that a report is made from. It is stored data alone, so a report can be written again at any time."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+MAX_DRAWN_SECTIONS, MAX_DRAWN_SEEDS, MAX_DRAWN_BREAKS = 12, 10, 6
+
+
+@dataclass(frozen=True)
+class Findings:
+    study: dict[str, Any]
+    """Its row in `studies`."""
+    tables: dict[str, pl.DataFrame]
+    """The study's part of each view. `epochs` and `predictions` hold only the runs that are drawn."""
+    losses: list[str]
+    """All of the study's, so that each keeps its colour in every part of the report."""
+
+    def __getitem__(self, view: str) -> pl.DataFrame:
+        return self.tables[view]
+
+    def of(self, **keys: str) -> "Findings":
+        """Each table that has these columns is narrowed to these values."""
+        narrowed = {
+            name: table.filter(True, **{key: value for key, value in keys.items() if key in table.columns})
+            for name, table in self.tables.items()
+        }
+        return replace(self, tables=narrowed)
+
+    def sections(self) -> list[tuple[str, str]]:
+        """Each dataset and variant that is not stressed."""
+        return self["recommendations"].select("dataset", "variant").unique(maintain_order=True).rows()
+
+    @property
+    def unit(self) -> str:
+        return next(iter(self["study_datasets"]["target_unit"]), None) or "target's unit"
+
+
+def heading(dataset: str, variant: str) -> str:
+    return dataset if variant == "default" else f"{dataset}, {variant.replace('stress=none', 'shortened recipe')}"
+
+
+def compared_sections(found: Findings) -> list[tuple[str, str]]:
+    """A section of one loss, such as an ablation, has nothing to set side by side, unless it is all there is."""
+    several = set(found["comparisons"].filter(factor="loss").select("dataset", "variant").rows())
+    return [key for key in found.sections() if key in several] or found.sections()
+
+
+def advice(found: Findings) -> list[tuple[tuple[str, str], str, list[tuple[str, str]]]]:
+    """For each section, its title and the recommendation for each metric."""
+    sections = []
+    for dataset, variant in compared_sections(found):
+        points = found["recommendations"].filter(dataset=dataset, variant=variant).select("title", "advice").rows()
+        for base in found["stress_cells"].filter(dataset=dataset, variant=variant)["base_variant"].head(1):
+            graded = found["stability"].filter(dataset=dataset, variant=base)
+            by_grade = {grade: graded.filter(grade=grade)["loss"] for grade in ("excellent", "good", "poor")}
+            points.append(
+                ("Stability", " ".join(f"{g.capitalize()}: {', '.join(v)}." for g, v in by_grade.items() if len(v)))
+            )
+        sections.append(((dataset, variant), heading(dataset, variant), points))
+    return sections
+
+
+def drawn_sections(found: Findings) -> list[tuple[str, str]]:
+    return compared_sections(found)[:MAX_DRAWN_SECTIONS]
+
+
+def drawn_runs(results: pl.DataFrame, sections: list[tuple[str, str]]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The runs whose epochs are needed, and those whose predictions are."""
+    keys = pl.DataFrame(sections, ["dataset", "variant"], orient="row").cast(pl.String)
+    ordered = results.sort("seed", maintain_order=True)
+    sound = ordered.filter(pl.col("status").is_in(["ok", "collapsed"])).join(
+        keys, ["dataset", "variant"], maintain_order="left"
+    )
+    by_loss = ["dataset", "variant", "loss"]
+    curves = sound.filter(pl.int_range(pl.len()).over(by_loss) < MAX_DRAWN_SEEDS)
+    return pl.concat([curves, broken_examples(ordered)]).unique(["run_id", *by_loss]), sound.unique(
+        by_loss, keep="first"
+    )
+
+
+def broken_examples(results: pl.DataFrame) -> pl.DataFrame:
+    """For each dataset and loss, the broken run under the mildest rate."""
+    broken = results.drop_nulls("cause").sort("learning_rate", "outliers", "seed", "clip", "loss")
+    firsts = broken.unique(["dataset", "loss"], keep="first", maintain_order=True)
+    return firsts.filter(pl.int_range(pl.len()).over("dataset") < MAX_DRAWN_BREAKS)

@@ -1,0 +1,188 @@
+"""The report's tables: each as text to read, and as the full figures behind that text."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from rulloss.analysis.trials import Row
+from rulloss.metrics import BANDS, METRICS
+from rulloss.report.findings import Findings, heading
+from rulloss.report.style import metric_title
+from rulloss.wording import number
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    caption: str
+    rows: list[dict[str, str]]
+    data: pl.DataFrame
+    folded: bool = False
+
+
+def _interval(row: Row, middle: str, signed: bool = True) -> str:
+    return number(row[middle], signed) + (
+        f" [{number(row['low'], signed)}, {number(row['high'], signed)}]" if row["low"] is not None else ""
+    )
+
+
+def _runs(row: Row) -> str:
+    return ", ".join(f"{row[status]} {status}" for status in ("ok", "collapsed", "diverged", "failed") if row[status])
+
+
+def _means(found: Findings, names: list[str], with_runs: bool) -> list[dict[str, str]]:
+    def cell(row: Row, name: str) -> str:
+        return number(row[f"{name}_mean"]) + (
+            f" ± {number(row[f'{name}_sd'])}" if row[f"{name}_sd"] is not None else ""
+        )
+
+    titles = {name: METRICS[name].title if name in METRICS else name.replace("_", " ").capitalize() for name in names}
+    own = [
+        {"Loss": row["loss"]}
+        | {titles[name]: cell(row, name) for name in names}
+        | ({"Runs": _runs(row)} if with_runs else {})
+        for row in found["summary"].iter_rows(named=True)
+    ]
+    simple = [
+        {"Loss": f"({row['baseline']})"}
+        | {titles[name]: number(row.get(name)) for name in names}
+        | ({"Runs": "baseline"} if with_runs else {})
+        for row in found["baselines"].iter_rows(named=True)
+    ]
+    return own + (simple if set(names) & set(METRICS) else [])
+
+
+def _comparisons(rows: pl.DataFrame, first: dict[str, str]) -> list[dict[str, str]]:
+    return [
+        {title: row[column] for title, column in first.items()}
+        | {
+            "Metric": metric_title(row["metric"]),
+            "Difference [95% interval]": _interval(row, "difference"),
+            "Corrected p": "–" if (p := row["p_adjusted"]) is None else "<0.001" if p < 0.001 else f"{p:.3f}",
+            "Verdict": row["verdict"] or "–",
+            "Note": row["note"],
+        }
+        for row in rows.iter_rows(named=True)
+    ]
+
+
+def of_variant(found: Findings) -> list[Table]:
+    summary, compared = found["summary"], found["comparisons"].filter(factor="loss")
+    present = [name for name in METRICS if summary[f"{name}_mean"].count()]
+    main = [name for name in present if name in {*found["recommendations"]["metric"], "rmse", "bias"}]
+    further = [name for name in present if name not in main and name not in BANDS]
+    course = [
+        name
+        for name in ("epochs_to_converge", "spikes", "bias_swing", "train_seconds")
+        if summary[f"{name}_mean"].count()
+    ]
+    data = summary.select(column for column in summary if column.count())
+    tables = [
+        Table("summary", f"Mean ± SD over seeds. Errors are in {found.unit}.", _means(found, main, True), data),
+        Table(
+            "comparisons",
+            f"Differences from {''.join(compared['baseline'].head(1))}, and what would decide the rest",
+            _comparisons(compared, {"Loss": "loss"}),
+            compared,
+            True,
+        ),
+    ]
+    for name, caption, names in (
+        ("bands", "RMSE by RUL band, in C-MAPSS cycles or that share of the cap", [n for n in present if n in BANDS]),
+        ("metrics", "Further metrics", further),
+        ("training", "The course of training", course),
+    ):
+        if names:
+            tables.append(
+                Table(
+                    name,
+                    caption,
+                    _means(found, names, False),
+                    data.select("loss", *(f"^{n}_(mean|sd)$" for n in names)),
+                    True,
+                )
+            )
+    leans = [
+        {
+            "Loss": r["loss"],
+            "Best constant": number(r["best_constant"]),
+            "Lean": number(r["lean"], True),
+            "Expected": r["expected"],
+            "Bias [95% interval]": _interval(r, "bias"),
+        }
+        for r in found["leans"].rename({"bias_low": "low", "bias_high": "high"}).iter_rows(named=True)
+    ]
+    for t in found["distributions"].iter_rows(named=True):
+        caption = f"Lean and bias. Targets: mean {number(t['mean'])}, SD {number(t['sd'])}; {t['below']:.0%} below, {t['within']:.0%} within and {t['above']:.0%} above mean ± SD"
+        tables.append(Table("leans", caption, leans, found["leans"], True))
+    return [table for table in tables if table.rows]
+
+
+def of_dataset(found: Findings) -> list[Table]:
+    def share(value: float | None) -> str:
+        return "–" if value is None else f"{value:.0%}"
+
+    grades = [
+        {
+            "Loss": heading(r["loss"], r["variant"]),
+            "Grade": r["grade"],
+            "Cells broken": share(r["broken_share"]),
+            "Learning rate": share(r["rate_broken_share"]),
+            "Outliers": share(r["outlier_broken_share"]),
+        }
+        | {
+            "Runs diverged": str(r["diverged"]),
+            "Runs collapsed": str(r["collapsed"]),
+            "Unstressed RMSE": number(r["unstressed_rmse"]),
+        }
+        for r in found["stability"].iter_rows(named=True)
+    ]
+    broken = found["results"].filter(pl.col("status") != "ok").sort("loss", "variant", "seed")
+    broken = broken.select("run_id", "variant", "loss", "seed", "status", "broke_at_epoch", "cause", "error")
+    causes = [
+        {
+            "Loss": r["loss"],
+            "Variant": r["variant"],
+            "Seed": str(r["seed"]),
+            "Status": r["status"],
+            "Epoch": str(r["broke_at_epoch"] or "–"),
+            "What led up to it": r["cause"] or r["error"],
+        }
+        for r in broken.head(500).iter_rows(named=True)
+    ]
+    settings = found["comparisons"].filter(pl.col("factor") != "loss")
+    tables = [
+        Table("stability", "Stability grades", grades, found["stability"]),
+        Table(
+            "settings",
+            "Differences between variants",
+            _comparisons(settings.drop_nulls("verdict"), {"Variant": "variant", "Against": "baseline", "Loss": "loss"}),
+            settings,
+            True,
+        ),
+        Table(
+            "broken",
+            f"The {len(broken)} runs that diverged, collapsed or failed: when and why",
+            causes,
+            broken,
+            len(broken) > 10,
+        ),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def claims(found: Findings) -> Table:
+    rows = [
+        {
+            "Claim": r["claim"],
+            "Data": r["dataset"],
+            "Stated": r["stated"],
+            "Measured [95% interval]": f"{_interval(r, 'measured')} {r['unit']}".strip(),
+            "Verdict": r["verdict"],
+            "Setting": r["setting"],
+            "Note": r["note"],
+        }
+        for r in found["claims"].iter_rows(named=True)
+    ]
+    caption = "Each verdict is for the setting named. A result on another model or size does not refute the source."
+    return Table("claims", caption, rows, found["claims"], len(rows) > 12)

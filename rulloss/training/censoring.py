@@ -1,0 +1,36 @@
+"""Labels for units that have not failed yet. Masking their last steps instead would predict too early."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from rulloss.registry import find_loss, find_model
+from rulloss.sequences import Fold, Problem
+from rulloss.training.loop import fit
+from rulloss.training.recipe import Recipe, Run
+
+ROUNDS, PILOT_STEPS = 3, 500
+
+_labels: dict[tuple[str, int, str], np.ndarray] = {}
+
+
+def labelled_fold(problem: Problem, index: int, device: str, between_epochs: Callable[[], None]) -> Fold:
+    """The pilot has its own loss, seed and recipe, so every run shares these labels."""
+    fold = problem.fold(index)
+    train, at_least = fold.train, fold.train.at_least
+    if at_least is None or np.isnan(at_least).all():
+        return fold
+    key = (problem.key, index, device)
+    if key not in _labels:
+        epochs = -(-PILOT_STEPS * Recipe.batch_size // len(train.lengths))
+        pilot = Run(find_model("causal"), {}, Recipe(epochs=epochs), find_loss("mse"), seed=0)
+        last_row = np.repeat(train.starts + train.lengths - 1, train.lengths)
+        target = train.target
+        for _ in range(ROUNDS):
+            known = replace(train, target=target)
+            [fitted] = fit([pilot], Fold(known, None, known, {}), problem.scale, device, between_epochs)
+            guess = problem.bounded(at_least + problem.bounded(fitted.prediction)[last_row])
+            target = np.where(np.isnan(train.target), guess, train.target)
+        _labels[key] = target
+    return replace(fold, train=replace(train, target=_labels[key]))

@@ -1,0 +1,1 @@
+"""Bytes in and out: downloads, readers, Parquet tables and the DuckDB catalog."""

@@ -1,0 +1,71 @@
+"""Datasets in the store: one Parquet file each, which also holds its description."""
+
+import json
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from rulloss.datasets import Dataset, Shape, Source
+from storage import parquet
+from storage.store import Store
+
+_OWN_COLUMNS = {"cmapss": ["subset"], "omni": [], "records": ["dataset", "timestamp"]}
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    """All but the rows, as JSON."""
+    return {
+        "dataset": dataset.name,
+        "table": dataset.table,
+        "kind": dataset.kind,
+        "source": dataset.origin,
+        "checksum": dataset.checksum,
+        "simulated": dataset.simulated,
+        "request": asdict(dataset.source),
+        "shape": asdict(dataset.shape),
+    }
+
+
+def described(about: dict[str, Any], rows: pl.DataFrame) -> Dataset:
+    def tuples(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+
+    source, shape = Source(**tuples(about["request"])), Shape(**tuples(about["shape"]))
+    return Dataset(
+        about["dataset"], about["table"], about["kind"], rows, source, about["source"], about["checksum"], shape
+    )
+
+
+def save(store: Store, dataset: Dataset) -> None:
+    rows = dataset.rows
+    about = describe(dataset) | {
+        "units": rows.select("split", "unit").n_unique() if dataset.kind == "fleet" else 1,
+        "rows": len(rows),
+        "ingested_at": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}",
+    }
+    if dataset.table == "cmapss":
+        rows = rows.with_columns(subset=pl.lit(dataset.name))
+    elif dataset.table == "records":
+        timestamp = (
+            (pl.col("time") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")) if dataset.shape.dated else None
+        )
+        rows = rows.with_columns(dataset=pl.lit(dataset.name), timestamp=timestamp)
+    with store.writing(store.root / "data" / dataset.table / f"{dataset.name}.parquet") as file:
+        parquet.write(file, parquet.frame(dataset.table, rows), {"rulloss": json.dumps(about)})
+
+
+def load(store: Store, name: str) -> Dataset | None:
+    if (file := store.dataset_files().get(name)) is None:
+        return None
+    # Read once, so that the rows and their description are of the same ingest.
+    data = file.read_bytes()
+    about = json.loads(pl.read_parquet_metadata(data)["rulloss"])
+    unused = [*_OWN_COLUMNS[about["table"]], *(["unit"] if about["kind"] == "series" else [])]
+    return described(about, pl.read_parquet(data).drop(unused, strict=False))
+
+
+def version(store: Store) -> dict[str, int]:
+    """For each dataset, a number that changes whenever it is stored."""
+    return {name: file.stat().st_mtime_ns for name, file in store.dataset_files().items()}

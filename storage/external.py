@@ -1,0 +1,37 @@
+"""`rulloss compare`: from a file of predictions to the findings that a report is made from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from rulloss import external
+from rulloss.report.findings import Findings
+from storage import parquet, studies
+from storage.readers.files import one_file
+from storage.readers.numbers import Numbers
+from storage.readers.tables import key, read_table
+from storage.schema import ANALYSIS
+
+
+def findings_of(
+    file: Path, baseline: str, metrics: Sequence[str], margin: float, series: bool, scale: float
+) -> Findings:
+    table = read_table(one_file(file), external.COLUMNS)
+    # An infinite prediction is a diverged run, which a missing one stands for too.
+    infinite = pl.col(table.column("prediction").name).cast(pl.Float64, strict=False).abs().fill_null(0) >= 1e30
+    numbers = Numbers(
+        replace(table, cells=table.cells.with_columns(pl.when(~infinite).then(table.column("prediction").name)))
+    )
+    rows = table.cells.rename(key).with_columns(truth=numbers.of("truth"), prediction=numbers.of("prediction"))
+    found = external.findings(rows, baseline, metrics, margin, series, scale)
+    now, keys = studies.now(), {"dataset": table.name, "variant": "default"}
+    tables = {view: parquet.frame(view, [keys | row for row in found.get(view, [])]) for view in (*ANALYSIS, "results")}
+    sound = rows.filter(~pl.col("prediction").has_nulls().over("loss", "seed")).drop_nulls("truth")
+    tables["predictions"] = sound.filter(pl.col("seed") == pl.col("seed").min().over("loss")).select(
+        "loss", "truth", "prediction"
+    )
+    tables["epochs"] = pl.DataFrame(schema={"status": pl.String})
+    study = {"study_id": f"compare-{now:%Y%m%d-%H%M%S-%f}", "name": table.name, "started_at": now}
+    return Findings(study, tables, tables["summary"]["loss"].to_list())

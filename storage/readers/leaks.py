@@ -1,0 +1,71 @@
+"""Inputs that are the target in disguise. A model given one looks perfect and predicts nothing."""
+
+import numpy as np
+import polars as pl
+
+from rulloss.datasets import INPUT
+from rulloss.errors import UserError
+from storage.readers.tables import key
+
+SAME, _ROWS, _LEADS = 0.999, 200_000, 200
+
+
+def _alike(x: np.ndarray, y: np.ndarray) -> bool:
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y = x[known], y[known]
+    return len(x) >= 20 and np.ptp(x) > 0 and np.ptp(y) > 0 and abs(np.corrcoef(x, y)[0, 1]) > SAME
+
+
+def _follows_from(values: np.ndarray, rul: np.ndarray) -> bool:
+    """Is it a function of RUL that moves one way, as a capped RUL or a 'fails soon' label is?"""
+    known = np.isfinite(values)
+    order = np.argsort(rul[known], kind="stable")
+    change, further = np.diff(values[known][order]), np.diff(rul[known][order]) > 0
+    return bool(change.any() and not change[~further].any() and ((change >= 0).all() or (change <= 0).all()))
+
+
+def _refuse(found: dict[str, str], file: str, keep: tuple[str, ...], hint: str = "") -> None:
+    if found := {name: why for name, why in found.items() if why and name not in map(key, keep)}:
+        what = "; ".join(f"'{name}' {why}" for name, why in found.items())
+        raise UserError(
+            f"{file} has inputs that give the target away: {what}. Leave them out with --exclude {','.join(found)}{hint}. "
+            "If they really are known at the time of each row, say so with --keep."
+        )
+
+
+def refuse_fleet_leaks(
+    rows: pl.DataFrame, inputs: tuple[str, ...], file: str, keep: tuple[str, ...], time_per_unit: float
+) -> None:
+    age = (pl.col("time") - pl.col("time").first().over("unit")) / time_per_unit
+    failed = rows.with_columns(age=age).drop_nulls("target").head(_ROWS)
+    rul, life = failed["target"].to_numpy(), (failed["target"] + failed["age"]).to_numpy()
+
+    def why(column: pl.Series) -> str:
+        if column.dtype == pl.String:
+            means = failed.select(pl.col("target").mean().over(column.name).round_sig_figs(9)).to_series()
+            return "is a label made from the RUL" if _follows_from(means.to_numpy(), rul) else ""
+        values = column.to_numpy()
+        if _alike(values, rul) or _follows_from(values, rul):
+            return "follows from the RUL"
+        if _alike(values, rul / np.maximum(life, 1e-300)):
+            return "is the share of life used"
+        return "is each unit's length of life" if _alike(values, life) else ""
+
+    _refuse({name: why(failed[INPUT + name]) for name in inputs}, file, keep, ", or name the true RUL with --rul")
+
+
+def refuse_series_leaks(
+    grid: pl.DataFrame, inputs: tuple[str, ...], file: str, keep: tuple[str, ...], lead: int
+) -> None:
+    """Changes are compared, since any smooth series is much like its own future."""
+    sample = grid.tail(3000 + lead)
+    target = sample["target"].diff().to_numpy()
+
+    def why(column: pl.Series) -> str:
+        change = column.diff().to_numpy()
+        if _alike(change, target):
+            return ""
+        ahead = next((k for k in [lead, *range(1, min(_LEADS, len(target)))] if _alike(change[:-k], target[k:])), 0)
+        return f"is the target {ahead} steps later" if ahead else ""
+
+    _refuse({name: why(sample[INPUT + name]) for name in inputs if sample[INPUT + name].dtype != pl.String}, file, keep)

@@ -1,0 +1,118 @@
+"""Times: numbers, dates in any common spelling, or several columns that make one."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from rulloss.errors import UserError
+from storage.readers.numbers import MOSTLY, Numbers, filled
+from storage.readers.tables import Table, key
+
+_DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y", "%Y/%m/%d")
+_CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
+_CLOCK = r"[T\s,]+(\d{1,2}:\d{2}.*)$"
+
+
+def _attempts(text: pl.Series) -> dict[str, pl.Series]:
+    """Each way to read the text, with nulls where that way fails."""
+    first = text[0]
+    if first[:4].isdigit() and first[4:5] == "-" and len(first) > 7:
+        try:
+            return {
+                "ISO 8601": text.str.to_datetime(time_unit="us", time_zone="UTC", strict=False).dt.replace_time_zone(
+                    None
+                )
+            }
+        except pl.exceptions.ComputeError:
+            return {}
+    day = text.str.replace(_CLOCK, "").str.replace_all(r"[-./,\s]+", "/")
+    if (day.str.count_matches("/") == 1).all():
+        day = day + "/1" if first[:4].isdigit() else "1/" + day
+    clock = text.str.extract(_CLOCK).fill_null("0:00")
+    time = pl.select(pl.coalesce(clock.str.to_time(each, strict=False) for each in _CLOCKS)).to_series()
+    short = not day.str.contains(r"\d{4}").any()
+    formats = [each.replace("%Y", "%y") for each in _DAYS[:-1]] if short else _DAYS
+    dates = {each: day.str.to_date(each, strict=False) for each in formats}
+    return {name: d.set((d.dt.year() < 1000).fill_null(False), None).dt.combine(time) for name, d in dates.items()}
+
+
+def _dates(text: pl.Series, table: Table, date_format: str) -> pl.Series:
+    if date_format:
+        try:
+            attempts = {
+                date_format: text.str.to_datetime(date_format, time_unit="us", strict=False).dt.replace_time_zone(None)
+            }
+        except pl.exceptions.PolarsError:
+            raise UserError(
+                f"'{date_format}' is not a date format. An example: --date-format '%d/%m/%Y %H:%M'."
+            ) from None
+    else:
+        attempts = _attempts(text)
+    whole = [times for times in attempts.values() if not times.has_nulls()]
+    if not whole:
+        best = max(attempts.values(), key=pl.Series.count, default=text.clear(1))
+        row = best.is_null().arg_true()[0]
+        raise UserError(
+            f"{table.name}, data row {row + 1}, column '{text.name}': '{text[row][:60]}' is not a time like the others. "
+            "Mend or remove that row, or give the spelling with --date-format, such as '%d/%m/%Y %H:%M'."
+        )
+    for other in whole[1:]:
+        if (rows := (other != whole[0]).arg_true()).len():
+            raise UserError(
+                f"{table.name}, column '{text.name}': '{text[rows[0]]}' is ambiguous, since every date could be day "
+                "first or month first. Say which with --date-format, such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'."
+            )
+    return whole[0]
+
+
+def from_parts(parts: Sequence[pl.Series], table: Table, day_of_year: bool) -> pl.Series:
+    """Year, then month and day or the day of the year, then hour, minute and second."""
+    year, *rest = parts
+    calendar, clock = (rest[:1], rest[1:]) if day_of_year else (rest[:2], rest[2:])
+    text = year.cast(pl.Int64).cast(pl.String)
+    for part in calendar:
+        text = text + "-" + part.cast(pl.Int64).cast(pl.String)
+    text = text + "-1" if not day_of_year and len(calendar) == 1 else text
+    times = text.str.to_date("%Y-%j" if day_of_year else "%Y-%m-%d", strict=False).cast(pl.Datetime("us"))
+    bad = times.is_null() | (year < 1000)
+    for part, seconds, most in zip(clock, (3600, 60, 1), (24, 59, 60), strict=False):
+        times = times + (part * seconds * 1e6).cast(pl.Int64).cast(pl.Duration("us"))
+        bad = bad | ~part.is_between(0, most)
+    if (rows := bad.arg_true()).len():
+        given = ", ".join(f"{part.name} {part[rows[0]]:g}" for part in parts)
+        raise UserError(
+            f"{table.name}, data row {rows[0] + 1}: {given} is not a time. The columns must go from year to hour."
+        )
+    return times
+
+
+def read_time(numbers: Numbers, names: Sequence[str], date_format: str = "") -> pl.Series:
+    """Floats, or naive datetimes. A time with an offset becomes UTC."""
+    table = numbers.table
+    cells = [filled(table.column(name), table) for name in names]
+    text = cells[0].cast(pl.String)
+    if (
+        not date_format
+        and text.str.contains(
+            r"^[+-]?[\d\s]*([.,]\d*){0,1}([eE][+-]?\d+)?$|^[1-9]\d{0,2}([.,]\d{3})+([.,]\d+)?$"
+        ).mean()
+        >= MOSTLY
+    ):  # type: ignore[operator]
+        parts = numbers.complete(names)
+        if len(parts) > 1:
+            return from_parts(parts, table, key(names[1]) in ("doy", "day_of_year", "dayofyear", "day"))
+        compact = text.str.to_datetime("%Y%m%d", time_unit="us", strict=False)
+        return compact if text.str.contains(r"^(19|20)\d{6}$").all() and not compact.has_nulls() else parts[0]
+    for column in cells[1:]:
+        more = column.cast(pl.String).str.replace(r"^1899-12-3\d ", "")
+        text = (
+            text.str.replace(" 00:00:00$", "")
+            + " "
+            + (more if more.str.contains(":").any() else more.str.zfill(2) + ":00")
+        )
+    return _dates(text, table, date_format)
+
+
+def as_number(times: pl.Series) -> pl.Series:
+    """Dates as seconds since 1970."""
+    return times.dt.epoch("us") / 1e6 if times.dtype.is_temporal() else times

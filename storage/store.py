@@ -1,0 +1,141 @@
+"""The store's folder: where things lie, and how they get there whole or not at all."""
+
+import fcntl
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rulloss.errors import UserError
+
+FORMAT = 1
+EMPTY = "_empty"
+"""Names the files of no rows that each table starts with, since a view over no file at all would fail."""
+_FOLDERS = ("data", "runs", "studies", "reports", "prefect")
+
+
+@contextmanager
+def locked(file: Path, wait: bool = True, shared: bool = False) -> Iterator[bool]:
+    """Whether the lock was got. The system frees it when its holder dies, so it also tells who is alive."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("a") as handle:
+        try:
+            fcntl.flock(handle, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            got = False
+        else:
+            got = True
+        yield got
+
+
+@contextmanager
+def leased(file: Path) -> Iterator[None]:
+    """A file that is locked for as long as its process lives. It stays after an error, to tell of unfinished work."""
+    # Locked before it gets the name that others look for.
+    with locked(draft := file.with_name(f"new-{file.name}")):
+        draft.rename(file)
+        yield
+        file.unlink()
+
+
+def abandoned(leases: Iterable[Path]) -> Iterator[Path]:
+    """Each lease whose process is gone. It is removed once the caller has dealt with it."""
+    for lease in leases:
+        with locked(lease, wait=False) as free:
+            if free:
+                yield lease
+                lease.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    @property
+    def catalog(self) -> Path:
+        return self.root / "rulloss.duckdb"
+
+    @property
+    def prefect(self) -> Path:
+        return self.root / "prefect"
+
+    @property
+    def locks(self) -> Path:
+        return self.root / ".locks"
+
+    @property
+    def staging(self) -> Path:
+        return self.root / ".staging"
+
+    def run(self, run_id: str) -> Path:
+        return self.root / "runs" / f"run_id={run_id}"
+
+    def study(self, study_id: str) -> Path:
+        return self.root / "studies" / study_id
+
+    def report(self, study_id: str) -> Path:
+        return self.root / "reports" / study_id
+
+    def dataset_files(self) -> dict[str, Path]:
+        return {file.stem: file for file in sorted(self.root.glob("data/*/*.parquet")) if file.stem != EMPTY}
+
+    def study_ids(self) -> list[str]:
+        """Oldest first."""
+        return sorted(
+            file.parent.name for file in self.root.glob("studies/*/study.parquet") if file.parent.name != EMPTY
+        )
+
+    def exists(self) -> bool:
+        """Also refuses a folder that this version must not write to."""
+        ours = [name for name in _FOLDERS if (self.root / name).exists()]
+        marker = self.root / "store.json"
+        if not marker.is_file():
+            if ours or self.root.is_file():
+                raise UserError(
+                    f"{self.root} is not a rulloss store, and is in use for something else. Choose another --store."
+                )
+            return False
+        if (found := json.loads(marker.read_text())["format"]) > FORMAT:
+            raise UserError(
+                f"{self.root} was written by a newer rulloss (store format {found}; this one reads {FORMAT}). Upgrade rulloss."
+            )
+        return True
+
+    def create(self) -> None:
+        if not self.exists():
+            with self.writing(self.root / "store.json") as file:
+                file.write_text(json.dumps({"format": FORMAT}))
+
+    @contextmanager
+    def writing(self, target: Path) -> Iterator[Path]:
+        """A path at which to make a file or a folder. It takes the target's place in one step, once it is on disk."""
+        folder = self.staging / uuid.uuid4().hex
+        folder.mkdir(parents=True)
+        try:
+            draft = folder / target.name
+            yield draft
+            for path in [draft, *draft.rglob("*")]:
+                _flush(path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(target)
+            _flush(target.parent)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def remove(self, folder: Path) -> None:
+        """In one step, so that a kill can't leave half of it in the views."""
+        if folder.exists():
+            self.staging.mkdir(exist_ok=True)
+            shutil.rmtree(folder.replace(self.staging / uuid.uuid4().hex), ignore_errors=True)

@@ -1,0 +1,95 @@
+"""Executions of studies in the store: their state, their results as they land, and their analysis."""
+
+import secrets
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from rulloss.analysis.changes import Tables
+from rulloss.analysis.trials import Row
+from rulloss.errors import UserError
+from storage import parquet
+from storage.schema import ANALYSIS
+from storage.store import Store, leased, locked
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+def state(store: Store, study_id: str) -> Row:
+    return parquet.read(store.study(study_id) / "study.parquet").row(0, named=True)
+
+
+def _set_state(store: Store, row: Row) -> None:
+    with store.writing(store.study(row["study_id"]) / "study.parquet") as file:
+        parquet.write(file, parquet.frame("studies", [row]))
+
+
+def results(store: Store, study_id: str) -> pl.DataFrame:
+    parts = map(parquet.read, sorted(store.study(study_id).glob("results-*.parquet")))
+    return parquet.frame("results", pl.concat([parquet.frame("results", []), *parts], how="diagonal"))
+
+
+def update(store: Store, study_id: str, status: str, warnings: Sequence[str] = ()) -> None:
+    runs = results(store, study_id).unique("run_id")
+    failed, reused = int((runs["status"] == "failed").sum()), int(runs["reused"].sum())
+    counts = {"trained": len(runs) - reused - failed, "reused": reused, "failed": failed}
+    row = state(store, study_id)
+    row |= counts | {"status": status, "warnings": [*row["warnings"], *warnings]}
+    _set_state(store, row | {"finished_at": None if status == "running" else now()})
+
+
+def mark_crashed(store: Store, study_id: str) -> None:
+    if study_id in store.study_ids() and state(store, study_id)["status"] == "running":
+        update(store, study_id, "crashed")
+
+
+@contextmanager
+def started(store: Store, **row: Any) -> Iterator[str]:
+    """The new study's id. Its lease is held meanwhile, by which others can tell that it is alive."""
+    time = now()
+    study_id = f"{time:%Y%m%d-%H%M%S}-{time.microsecond // 4096:02x}{secrets.token_hex(2)}"
+    with leased(store.locks / f"study-{study_id}"):
+        # Waits for a prune that is under way. One that starts later sees the lease.
+        with locked(store.locks / "prune"):
+            _set_state(store, row | {"study_id": study_id, "started_at": time, "status": "running"})
+        yield study_id
+
+
+def add_results(store: Store, study_id: str, rows: list[Row]) -> None:
+    """Files are only ever added, so that a query under way never meets one that has changed."""
+    name = f"results-{now():%Y%m%d%H%M%S%f}-{uuid.uuid4().hex[:6]}.parquet"
+    with store.writing(store.study(study_id) / name) as file:
+        parquet.write(file, parquet.frame("results", [row | {"study_id": study_id} for row in rows]))
+
+
+def save_analysis(store: Store, study_id: str, tables: Tables) -> None:
+    with store.writing(store.study(study_id) / "analysis") as folder:
+        for name, rows in tables.items():
+            if rows:
+                parquet.write(
+                    folder / f"{name}.parquet", parquet.frame(name, [r | {"study_id": study_id} for r in rows])
+                )
+
+
+def analysed(store: Store) -> list[str]:
+    return [study_id for study_id in store.study_ids() if (store.study(study_id) / "analysis").is_dir()]
+
+
+def analysis(store: Store, study_id: str) -> dict[str, pl.DataFrame]:
+    if study_id not in analysed(store):
+        fault = (
+            "did not finish, so it has no findings. Run it again"
+            if study_id in store.study_ids()
+            else "is not in the store"
+        )
+        raise UserError(
+            f'The study {study_id} {fault}. To list them: rulloss sql "SELECT study_id, name, status FROM studies"'
+        )
+    files = {name: store.study(study_id) / "analysis" / f"{name}.parquet" for name in ANALYSIS}
+    return {name: parquet.frame(name, parquet.read(file) if file.exists() else []) for name, file in files.items()}

@@ -1,0 +1,1 @@
+"""Thin Prefect tasks: load, call rulloss, store, publish."""

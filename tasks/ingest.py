@@ -1,0 +1,30 @@
+"""Storing what was read."""
+
+from prefect import task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+
+from rulloss.report.formats import markdown_text
+from storage import datasets
+from storage.sources import read_source
+from storage.store import locked
+from tasks.gathering import Staged
+
+
+@task(name="store", task_run_name="store {staged.source.kind}", tags=["last"], cache_policy=NO_CACHE)
+def store_datasets(staged: Staged) -> None:
+    store = staged.store
+    with locked(store.locks / "ingest"):
+        # What was read is merged with what was stored then, so another ingest since means reading again.
+        now = datasets.version(store)
+        if any(now.get(dataset.name) != staged.version.get(dataset.name) for dataset in staged.datasets):
+            staged.datasets = read_source(staged.source, store, staged.places)
+        for dataset in staged.datasets:
+            datasets.save(store, dataset)
+    lines = [
+        f"- **{markdown_text(dataset.name)}:** {markdown_text(note)}"
+        for dataset in staged.datasets
+        for note in dataset.notes
+    ]
+    if lines:
+        create_markdown_artifact("\n".join(lines), "ingest", "What ingest understood")
