@@ -1,10 +1,14 @@
 """C-MAPSS straight from NASA's files, with NumPy alone, for benchmarks that must run on a bare GPU host."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from rulloss.preparation.fleet_folds import CMAPSS_SENSORS, Fleet
+from rulloss.preparation.fleet_folds import CMAPSS_CAP, CMAPSS_SENSORS, Fleet, Options, fleet_problem
+from rulloss.registry import find_loss, find_model
+from rulloss.sequences import Problem
+from rulloss.training.recipe import Recipe, Run
 
 SUBSETS = ("FD001", "FD002", "FD003", "FD004")
 
@@ -19,3 +23,18 @@ def load(data: Path, subset: str, split: str) -> Fleet:
     lives = lengths + (np.loadtxt(find(data, f"RUL_{subset}")) if split == "test" else 0)
     values = table[:, [2, 3, 4, *(4 + sensor for sensor in CMAPSS_SENSORS)]].astype(np.float32)
     return Fleet(values, table[:, 1] - 1, np.repeat(lives, lengths) - table[:, 1], lengths)
+
+
+def problem(data: Path, subset: str) -> tuple[Problem, Callable[[np.ndarray], float]]:
+    """With the function that gives the RMSE of predictions for its test steps."""
+    train, test = (load(data, subset, split) for split in ("train", "test"))
+
+    def rmse(prediction: np.ndarray) -> float:
+        error = prediction.clip(0, CMAPSS_CAP) - test.rul.clip(0, CMAPSS_CAP)
+        return float(np.sqrt(np.mean(error[test.last] ** 2)))
+
+    return fleet_problem(train, test, Options(CMAPSS_CAP, cmapss=True), {}), rmse
+
+
+def run(loss: str = "mse", seed: int = 0) -> Run:
+    return Run(find_model("causal"), {}, Recipe(), find_loss(loss), seed)

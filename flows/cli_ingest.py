@@ -1,5 +1,6 @@
 """The `rulloss ingest` commands."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,13 +11,30 @@ from rulloss.errors import UserError
 
 app = App("ingest", help="Read data into the store.")
 
-Name = Annotated[str, Parameter(help="The dataset's name. Ingesting under a name again replaces that dataset.")]
-Time = Annotated[tuple[str, ...], Parameter(help="The time column, or several from year to hour.")]
-Exclude = Annotated[tuple[str, ...], Parameter(help="Columns that are not inputs.")]
-Keep = Annotated[tuple[str, ...], Parameter(help="Inputs that look like the target, but really are known in time.")]
-Duplicates = Annotated[Literal["first", "last", "mean"] | None, Parameter(help="For repeated times that disagree.")]
-DateFormat = Annotated[str, Parameter(help="For ambiguous dates, such as %d/%m/%Y.")]
-Decimal = Annotated[str, Parameter(help="For ambiguous numbers: the decimal mark, a point or a comma.")]
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Own:
+    """What a user's fleet and series have in common.
+
+    Args:
+        name: The dataset's name. Ingesting under a name again replaces that dataset.
+        time: The time column, or several from year to hour.
+        exclude: Columns that are not inputs.
+        keep: Inputs that look like the target, but really are known in time.
+        duplicates: For repeated times whose rows disagree.
+        date_format: For ambiguous dates, such as %d/%m/%Y.
+        decimal: For ambiguous numbers: the decimal mark, a point or a comma.
+    """
+
+    name: str
+    time: tuple[str, ...]
+    exclude: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    rename: Renames = ()
+    duplicates: Literal["first", "last", "mean"] | None = None
+    date_format: str = ""
+    decimal: str = ""
 
 
 def _ingest(store_dir: Path, data: Path | None = None, offline: bool = False, **given: Any) -> None:
@@ -93,19 +111,12 @@ def fleet(
     file: Path,
     /,
     *,
-    name: Name,
+    own: Own,
     unit: str,
-    time: Time,
     rul: str = "",
     failed: str = "",
     test: Path | None = None,
     cap: float | None = None,
-    exclude: Exclude = (),
-    keep: Keep = (),
-    rename: Renames = (),
-    duplicates: Duplicates = None,
-    date_format: DateFormat = "",
-    decimal: Decimal = "",
     data: Data = None,
     offline: Offline = False,
     store: StoreDir = DEFAULT_STORE,
@@ -122,27 +133,7 @@ def fleet(
     """
     if cap is not None and not cap > 0:
         raise UserError(f"--cap must be above 0, not {cap:g}.")
-    common = {
-        "exclude": exclude,
-        "keep": keep,
-        "rename": rename,
-        "duplicates": duplicates,
-        "date_format": date_format,
-        "decimal": decimal,
-    }
-    _ingest(
-        store,
-        kind="fleet",
-        path=file,
-        name=name,
-        unit=unit,
-        time=time,
-        rul=rul,
-        failed=failed,
-        test=test,
-        cap=cap,
-        **common,
-    )
+    _ingest(store, kind="fleet", path=file, unit=unit, rul=rul, failed=failed, test=test, cap=cap, **vars(own))
 
 
 @app.command
@@ -150,17 +141,10 @@ def series(
     file: Path,
     /,
     *,
-    name: Name,
-    time: Time,
+    own: Own,
     target: str,
     lead: int | None = None,
     season: str = "",
-    exclude: Exclude = (),
-    keep: Keep = (),
-    rename: Renames = (),
-    duplicates: Duplicates = None,
-    date_format: DateFormat = "",
-    decimal: Decimal = "",
     data: Data = None,
     offline: Offline = False,
     store: StoreDir = DEFAULT_STORE,
@@ -176,22 +160,4 @@ def series(
     steps = [*listed((season,)), str(1 if lead is None else lead)]
     if not all(each.isdecimal() and int(each) for each in steps):
         raise UserError("--lead and --season count steps, so they take whole numbers from 1, such as --season 24,168.")
-    common = {
-        "exclude": exclude,
-        "keep": keep,
-        "rename": rename,
-        "duplicates": duplicates,
-        "date_format": date_format,
-        "decimal": decimal,
-    }
-    _ingest(
-        store,
-        kind="series",
-        path=file,
-        name=name,
-        time=time,
-        target=target,
-        lead=lead,
-        season=list(map(int, steps[:-1])),
-        **common,
-    )
+    _ingest(store, kind="series", path=file, target=target, lead=lead, season=[*map(int, steps[:-1])], **vars(own))

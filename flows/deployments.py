@@ -94,7 +94,7 @@ LossName = Annotated[str, Choices(lambda _: registry.losses())]
 ModelName = Annotated[str, Choices(lambda _: [_AS_IN_STUDY, *registry.models()])]
 
 
-@flow(name="study", flow_run_name="{study}", task_runner=ThreadPoolTaskRunner(THREADS))  # type: ignore[arg-type]
+@flow(name="study", flow_run_name="{study}", task_runner=ThreadPoolTaskRunner(THREADS))
 def on_demand(
     study: StudyName = "quick",
     datasets: list[DatasetName] = [],  # noqa: B006
@@ -126,7 +126,7 @@ def on_demand(
     return conduct(service.order(chosen, reuse, may_simulate=study == "quick" and not datasets))
 
 
-@flow(name="study", flow_run_name="nightly", task_runner=ThreadPoolTaskRunner(THREADS))  # type: ignore[arg-type]
+@flow(name="study", flow_run_name="nightly", task_runner=ThreadPoolTaskRunner(THREADS))
 def nightly() -> str:
     """Read the sources again, retrain what they changed, recheck a few stored runs, and report what is new."""
     service = _attended()

@@ -40,6 +40,8 @@ def flow_session(store: Store, module: str) -> Iterator[Any]:
 def service_session(store: Store, port: int, cron: str) -> Iterator[Server]:
     """The lock is how `run` and the served runs know that `serve` is alive."""
     try:
+        if len(cron.split()) != 5:
+            raise CronSimError("it needs five fields")
         CronSim(cron, datetime.now())
     except CronSimError as error:
         raise UserError(

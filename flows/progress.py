@@ -2,7 +2,8 @@
 
 import time
 from types import TracebackType
-from typing import Self
+from typing import Self, cast
+from uuid import UUID
 
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from rich.live import Live
@@ -23,7 +24,7 @@ class Progress:
         self.total, self.runs = sum(pack.seconds for pack in packs), sum(len(pack.runs) for pack in packs)
         self.workers, self.done, self.runs_done, self.tenths = workers, 0.0, 0, 0
         self.started = self.published = self.advanced = time.monotonic()
-        self.artifact = create_progress_artifact(0, key, "Training")
+        self.artifact = cast("UUID", create_progress_artifact(0, key, "Training"))
         self.live = Live(console=console, get_renderable=self._bar, transient=True, refresh_per_second=2)
 
     def _words(self) -> str:

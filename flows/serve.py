@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import threading
+from typing import Any
 from uuid import UUID
 
 import tzlocal
@@ -26,9 +27,9 @@ KEEPING_SECONDS = 3
 
 def _register(runner: Runner, cron: str, zone: str, tag: str) -> UUID:
     """Returns the on-demand deployment's id."""
-    flows = {"ingest": deployments.ingest, "nightly": deployments.nightly, "on-demand": deployments.on_demand}
+    flows: dict[str, Any] = {"ingest": deployments.ingest, "nightly": deployments.nightly, "on-demand": deployments.on_demand}
     never_overlapping = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
-    ids = {}
+    ids: dict[str, Any] = {}
     for name, each in flows.items():
         own = (
             {"schedule": Cron(cron, timezone=zone), "concurrency_limit": never_overlapping} if name == "nightly" else {}
@@ -36,14 +37,14 @@ def _register(runner: Runner, cron: str, zone: str, tag: str) -> UUID:
         about = (each.description or "").partition("\n\n")[0]
         deployment = each.to_deployment(
             name, description=about, tags=[tag], entrypoint_type=EntrypointType.MODULE_PATH, **own
-        )  # type: ignore[arg-type]
-        ids[name] = runner.add_deployment(deployment)  # type: ignore[arg-type]
+        )
+        ids[name] = runner.add_deployment(deployment)
     with get_client(sync_client=True) as client:
         # A night that was killed along with its server still holds the one slot.
         client.update_global_concurrency_limit(
             f"deployment:{ids['nightly']}", GlobalConcurrencyLimitUpdate(active_slots=0)
         )
-    return ids["on-demand"]  # type: ignore[return-value]
+    return ids["on-demand"]
 
 
 def _keep(service: Service, on_demand: UUID, stopping: threading.Event) -> None:

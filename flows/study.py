@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import Any
+from uuid import UUID
 
 from prefect import flow
 from prefect.exceptions import TerminationSignal
@@ -30,22 +31,22 @@ THREADS = 1024
 
 
 def _fan_out(packs: list[Pack], ledger: Ledger, workers: Workers, count: int) -> None:
-    waiting, busy = deque(packs), 0
-    finished: SimpleQueue[tuple[Pack, Any]] = SimpleQueue()
+    waiting, busy = deque(packs), dict[UUID, Pack]()
+    finished: SimpleQueue[Any] = SimpleQueue()
     with Progress(packs, count, publishing.artifact_key(ledger.plan.study.name, "progress")) as progress:
         while waiting or busy:
             # Twice the workers, so that each has its next run at hand while the last one is being stored.
-            while waiting and busy < 2 * count:
-                pack, busy = waiting.popleft(), busy + 1
-                training.train.submit(Job(pack, ledger, workers)).add_done_callback(
-                    lambda f, p=pack: finished.put((p, f))
-                )  # type: ignore[misc]
+            while waiting and len(busy) < 2 * count:
+                pack = waiting.popleft()
+                future = training.train.submit(Job(pack, ledger, workers))
+                busy[future.task_run_id] = pack
+                future.add_done_callback(finished.put)
             ledger.flush_if_due()
             try:
-                pack, future = finished.get(timeout=1)
+                future = finished.get(timeout=1)
             except Empty:
                 continue
-            busy -= 1
+            pack = busy.pop(future.task_run_id)
             try:
                 future.result()
             except Crash as crash:
@@ -132,7 +133,7 @@ def conduct(order: Order) -> str:
 def run_study(order: Order) -> str:
     """As a flow run. The order is made already, plugins and all, so the flow's parameters are only for the record."""
 
-    @flow(name="study", task_runner=ThreadPoolTaskRunner(THREADS), validate_parameters=False)  # type: ignore[arg-type]
+    @flow(name="study", task_runner=ThreadPoolTaskRunner(THREADS), validate_parameters=False)
     def study(name: str, datasets: list[str]) -> str:
         return conduct(order)
 

@@ -95,6 +95,7 @@ def check_model(model: Model, settings: Settings, n_inputs: int) -> nn.Module:
                         f"{culprit} looks ahead: its output at a step changes with later steps. "
                         "Pad convolutions on the left only, mask attention, or give the module a `window`."
                     )
-            if not torch.allclose(module(torch.cat([inputs[:1], 3 + inputs[1:]]))[0], output[0], rtol=1e-4, atol=1e-5):
+            others_changed = inputs + torch.tensor([3.0, 0, 3]).view(3, 1, 1)
+            if not torch.allclose(module(others_changed)[1], output[1], rtol=1e-4, atol=1e-5):
                 raise UserError(f"{culprit} mixes the units of a batch. Recurrent layers need batch_first=True.")
     return module

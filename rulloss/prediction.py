@@ -16,7 +16,7 @@ from rulloss.registry import Model
 from rulloss.sequences import Sequences
 from rulloss.training.stack import Stack
 
-UNITS_PER_BAND, MOST_BANDS = 40, 4
+STEPS_PER_BAND, MOST_BANDS = 45, 4
 
 
 @dataclass(frozen=True)
@@ -69,18 +69,20 @@ def with_interval(predictions: pl.DataFrame, held_out: pl.DataFrame, level: floa
 
     `held_out` has unit, truth and prediction. Steps of one unit err together, so each unit counts as one observation.
     """
-    units = held_out["unit"].n_unique()
-    guess, error = held_out["prediction"].to_numpy(), (held_out["truth"] - held_out["prediction"]).to_numpy()
-    weight = held_out.select(1 / pl.len().over("unit")).to_series().to_numpy()
-    bands = int(np.clip(len(held_out) // UNITS_PER_BAND, 1, MOST_BANDS))
-    edges = np.unique(np.quantile(guess, np.arange(1, bands) / bands))
+    guess = held_out["prediction"].to_numpy()
+    bands = int(np.clip(len(held_out) // STEPS_PER_BAND, 1, MOST_BANDS))
+    edges = np.unique(np.quantile(guess, np.arange(1, bands) / bands, method="lower"))
     edges = edges[edges < guess.max()]
-    tail = max(0.0, (1 - level * math.sqrt((units + 1) / units)) / 2)
-    band = np.searchsorted(edges, guess)
-    limits = np.array([
-        np.quantile(error[band == index], [tail, 1 - tail], weights=weight[band == index], method="inverted_cdf")
-        for index in range(len(edges) + 1)
-    ])  # fmt: skip
+    errors = held_out.select(
+        "unit", error=pl.col("truth") - pl.col("prediction"), weight=1 / pl.len().over("unit"), band=np.searchsorted(edges, guess)
+    )
+
+    def limits_of(band: pl.DataFrame) -> ndarray:
+        units = band["unit"].n_unique()
+        tail = max(0, math.floor((units + 1) * (1 - level) / 2 + 1e-9) - 1e-6) / units
+        return np.quantile(band["error"], [tail, 1 - tail], weights=band["weight"], method="inverted_cdf")
+
+    limits = np.array([limits_of(band) for band in errors.sort("band").partition_by("band")])
     value = predictions["prediction"].to_numpy()
     low, high = (value[:, None] + limits[np.searchsorted(edges, value)]).T
     low, high = np.minimum(low, value), np.maximum(high, value)

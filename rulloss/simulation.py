@@ -7,13 +7,14 @@ import polars as pl
 
 from rulloss.datasets import INPUT, Dataset, Shape, Source
 from rulloss.fingerprint import digest
+from rulloss.sequences import Kind
 
 HOUR, ROTATION = 3600, 648
 
 
 def _dataset(name: str, rows: pl.DataFrame, shape: Shape) -> Dataset:
     checksum = digest(rows["target"].to_numpy())
-    kind = "fleet" if shape.cap else "series"
+    kind: Kind = "fleet" if shape.cap else "series"
     return Dataset(name, "records", kind, rows, Source("simulated", name=name), "simulated by rulloss", checksum, shape)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
 from rulloss.errors import unknown
 from rulloss.parameters import Settings, Share, checked, parameters_of, spell_all
@@ -44,7 +44,7 @@ class Cell:
         if self.kind == "outliers":
             return {"outliers": self.outliers, "outlier_sides": self.sides}
         if self.kind == "rate":
-            return {"rate_factor": self.rate_factor} | ({} if self.clipped else {"clip": math.inf})
+            return {"rate_factor": self.rate_factor, **({} if self.clipped else {"clip": math.inf})}
         return {"stress": "none"}
 
 
@@ -141,7 +141,7 @@ def model_settings(variant: Variant, data_defaults: Settings) -> Settings:
 
 def recipe_of(variant: Variant, data_defaults: Settings, windowed: bool) -> Recipe:
     defaults = data_defaults | ({"batch_size": WINDOWS_PER_BATCH, "epochs": 10} if windowed else {})
-    settings = asdict(Recipe()) | _only(Recipe, defaults | _stated(variant))
+    settings: dict[str, Any] = asdict(Recipe()) | _only(Recipe, defaults | _stated(variant))
     if cell := variant.cell:
         if "epochs" not in variant.given:
             settings["epochs"] = math.ceil(settings["epochs"] * cell.epoch_share)

@@ -47,8 +47,9 @@ def _from_mirror(mirror: Mirror, folder: Path, name: str) -> str:
         try:
             pooch.retrieve(mirror.url, mirror.sha256, name, folder, downloader=downloader)
         except requests.HTTPError as error:
-            fault = f"answered {error.response.status_code}"
-            if error.response.status_code < 500:
+            status = getattr(error.response, "status_code", 500)
+            fault = f"answered {status}"
+            if status < 500:
                 break
         except requests.ConnectionError as error:
             # urllib3 gives a reason only when no connection was made.

@@ -83,14 +83,14 @@ def gather(study: Study, store: Store, places: Places, may_simulate: bool) -> Ga
             raise next(iter(lacking.values()))
         gathered.study = study.on_datasets(list(gathered.datasets))
         gathered.warnings += [
-            f"{name} is left out, since none of it is stored. {error}" for name, error in lacking.items()
+            f"{name} is left out, since none of it is stored. {why}" for name, why in lacking.items()
         ]
     elif lacking:
         gathered.study = study.with_stand_ins({name: STAND_INS[name] for name in lacking})
-        for name, error in lacking.items():
+        for name, why in lacking.items():
             gathered.datasets[STAND_INS[name]] = read(_source(STAND_INS[name]), STAND_INS[name])
             gathered.warnings.append(
-                f"SIMULATED DATA: {STAND_INS[name]} stands in for {name}, and says nothing about it. {error}"
+                f"SIMULATED DATA: {STAND_INS[name]} stands in for {name}, and says nothing about it. {why}"
             )
     if asked := [name for name in study.dataset_names if name in SIMULATED]:
         gathered.warnings.append(f"SIMULATED DATA: results on {', '.join(asked)} say nothing about real data.")

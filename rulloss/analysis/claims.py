@@ -155,7 +155,7 @@ def _bootstrapped(group: Group, statistic: Callable[[np.ndarray], float]) -> Est
 def _skewness(claim: Claim, group: Group, _: Evidence) -> Finding | None:
     estimate = _bootstrapped(group, distribution.skewness)
     stated = f"skewness {'above' if claim.direction == 'higher' else 'below'} 0"
-    return estimate and Finding(stated, estimate, "", verdict(estimate, claim.direction))
+    return Finding(stated, estimate, "", verdict(estimate, claim.direction)) if estimate else None
 
 
 def _equal_masses(_: Claim, group: Group, __: Evidence) -> Finding | None:

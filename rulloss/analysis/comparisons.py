@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rulloss import inference
 from rulloss.analysis.trials import Arm, Arms, Row, Trials, broken, finished, matrices
-from rulloss.inference import FEWEST_SEEDS, Estimate, Verdict
+from rulloss.inference import ALPHA, FEWEST_SEEDS, Estimate, Verdict
 from rulloss.metrics import Metric
 
 if TYPE_CHECKING:
@@ -21,12 +21,13 @@ def _advice(arm: Arm, baseline: Arm, difference: Estimate, seeds: int, margin: f
         return f"a verdict needs at least {FEWEST_SEEDS} seeds"
     if difference.spread is None:
         return "this metric has no value for some runs"
+    alone = "shown on its own, but not after correcting for the other contrasts; " if difference.p < ALPHA else ""
     needed = difference.seeds_for(margin)
     if needed is None:
-        return "only more units can narrow it to the margin"
+        return f"{alone}only more units can narrow it to the margin"
     if needed <= seeds:
-        return "already as narrow as the margin, but it lies across the margin's edge"
-    return f"about {needed} seeds would narrow it to the margin"
+        return f"{alone}already as narrow as the margin, but it lies across the margin's edge"
+    return f"{alone}about {needed} seeds would narrow it to the margin"
 
 
 def family(pairs: list[tuple[Arm, Arm]], metric: Metric, margin: float, neighbours: bool) -> list[Row]:
@@ -34,7 +35,7 @@ def family(pairs: list[tuple[Arm, Arm]], metric: Metric, margin: float, neighbou
     both = [matrices(pair, metric.name) for pair in pairs]
     estimates = [inference.estimate(each[0] - each[1], neighbours) if each else UNKNOWN for each in both]
     tested = [
-        bool(each) and len(each[0]) >= FEWEST_SEEDS and not any(map(broken, pair)) and metric.better != "neither"
+        each is not None and len(each[0]) >= FEWEST_SEEDS and not any(map(broken, pair)) and metric.better != "neither"
         for each, pair in zip(both, pairs, strict=True)
     ]
     adjusted = inference.holm([e.p if ok else math.nan for e, ok in zip(estimates, tested, strict=True)])

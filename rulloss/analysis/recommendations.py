@@ -16,6 +16,12 @@ def has_skill(arms: Arms, column: str, constant_rmse: float) -> bool:
     return not errors or min(errors) < SKILL * constant_rmse
 
 
+def _gain(row: Row) -> str:
+    share = f"{abs(row['difference'] / row['baseline_value']):.1%}" if row["baseline_value"] else "far"
+    interval = f"95% interval of the difference {number(row['low'], True)} to {number(row['high'], True)}"
+    return f"{share} better than {row['baseline']} ({interval}, {p_value(row['p_adjusted'])})"
+
+
 def _advice(arms: Arms, baseline: str, metric: Metric, rows: list[Row], ranked: list[str]) -> tuple[str | None, str]:
     with_verdict = {
         verdict: [row["loss"] for row in rows if row["verdict"] == verdict]
@@ -33,19 +39,16 @@ def _advice(arms: Arms, baseline: str, metric: Metric, rows: list[Row], ranked: 
         return ranked[
             0
         ], f"{baseline} {what}, so nothing could be tested. {ranked[0]} has the best mean of the rest.{rest}"
+    by_loss = {row["loss"]: row for row in rows}
     if better := [loss for loss in ranked if loss in with_verdict["better"]]:
-        best = next(row for row in rows if row["loss"] == better[0])
-        share = f"{abs(best['difference'] / best['baseline_value']):.1%}" if best["baseline_value"] else "far"
         others = f" Also better: {listed(better[1:])}." if better[1:] else ""
-        return better[0], (
-            f"Train with {better[0]}: {share} better than {baseline} ({number(best['value'])} against "
-            f"{number(best['baseline_value'])}; difference {number(best['low'], True)} to {number(best['high'], True)}, "
-            f"{p_value(best['p_adjusted'])}).{others}{rest}"
-        )
+        return better[0], f"Train with {better[0]}: {_gain(by_loss[better[0]])}.{others}{rest}"
     if not rows:
         return baseline, f"Only {baseline} was trained ({number(mean_of(arms[baseline], metric.name))})."
     if len(finished(arms[baseline])) < FEWEST_SEEDS:
         return baseline, f"Keep {baseline} for now: a verdict needs at least {FEWEST_SEEDS} seeds.{rest}"
+    if ranked[0] != baseline and math.isfinite(by_loss[ranked[0]]["p_adjusted"]):
+        rest = f" {ranked[0]} looks {_gain(by_loss[ranked[0]])}, which may be noise.{rest}"
     return baseline, f"Keep {baseline}: no loss is shown to beat it.{rest}"
 
 

@@ -46,8 +46,9 @@ def _as_json(settings: Row) -> str:
 
 def trial_of(planned: Planned, record: Record, reused: bool, compared: dict[str, Metric]) -> Trial:
     group, run = planned.group, planned.run
-    row = {name: value for name, value in group.settings.items() if name not in group.model_settings} | group.keys
+    row: Row = {name: value for name, value in group.settings.items() if name not in group.model_settings}
     row |= {
+        **group.keys,
         "run_id": planned.run_id,
         "loss": run.loss.label,
         "seed": run.seed,

@@ -18,7 +18,7 @@ def _derivative(value: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
 def shape_of(loss: Loss, scale: float, low: float, high: float, cap: float | None) -> list[Row]:
     """One sample's part in a mean over 300, with the target's range scaled to [−1, 1] and the truth at its middle."""
     half = (high - low) / 2
-    error = torch.linspace(-2, 2, POINTS, dtype=torch.float64, requires_grad=True)
+    error = (4 * torch.arange(POINTS, dtype=torch.float64) / (POINTS - 1) - 2).requires_grad_()
     middle = torch.full_like(error, (low + high) / 2 / half)
     contribution = loss.bound(scale, half)(middle + error, middle) / SAMPLES
     slope = _derivative(contribution, error)

@@ -26,11 +26,11 @@ PUBLISHED: Settings = {
     "keep": "best",
 }
 REDUCED: Settings = PUBLISHED | {
-    "width": 0.125,
-    "epochs": 15,
-    "batch_size": 128,
-    "windows_per_epoch": 8192,
-    "learning_rate": 0.003,
+    "width": 0.0625,
+    "epochs": 25,
+    "batch_size": 64,
+    "windows_per_epoch": 4096,
+    "learning_rate": 0.006,
     "warmup": 0.1,
     "ema": 0.99,
 }

@@ -12,6 +12,7 @@ from rulloss.sequences import Fold, Problem, Sequences, positions_in, starts_of
 
 CMAPSS_CAP, CMAPSS_LIFE = 125.0, 200.0
 CMAPSS_SENSORS = (2, 3, 4, 7, 8, 9, 11, 12, 13, 14, 15, 17, 20, 21)
+CMAPSS_SETTING_RANGES = (42.0, 0.84, 100.0)
 BASELINE_STEPS, FOLDS, MAX_REGIMES, MAX_SDS = 30, 5, 12, 12.0
 
 
@@ -108,6 +109,9 @@ def fit_scaler(fleet: Fleet, options: Options) -> Scaler:
             known = known[np.isfinite(known)]
             if known.size and np.ptp(known):
                 mean[index, each], sd[index, each] = known.mean(), known.std()
+    if options.cmapss:
+        # Within a regime the settings are mere noise, which standardising would blow up to the size of a signal.
+        mean[:, :3], sd[:, :3] = 0, CMAPSS_SETTING_RANGES
     first = 3 if options.cmapss and options.features == "history" else 0
     columns = [each for each in range(first, sd.shape[1]) if sd[:, each].any()]
     life = CMAPSS_LIFE if options.cmapss else fleet.median_life()

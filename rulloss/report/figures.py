@@ -241,7 +241,7 @@ def stress_map(found: Findings) -> Figure | None:
         )
         for cell in cells.iter_rows(named=True):
             x, y, (fill, ink) = (
-                columns["variant"].index_of(cell["variant"]),
+                columns["variant"].to_list().index(cell["variant"]),
                 losses.index(cell["loss"]),
                 _OUTCOMES[cell["outcome"]],
             )

@@ -10,7 +10,7 @@ from rulloss.sequences import Fold, Problem
 from rulloss.training.loop import fit
 from rulloss.training.recipe import Recipe, Run
 
-ROUNDS, PILOT_STEPS = 3, 500
+ROUNDS, PILOT_STEPS, REMEMBERED_FOLDS = 3, 500, 15
 
 _labels: dict[tuple[str, int, str], np.ndarray] = {}
 
@@ -33,4 +33,7 @@ def labelled_fold(problem: Problem, index: int, device: str, between_epochs: Cal
             guess = problem.bounded(at_least + problem.bounded(fitted.prediction)[last_row])
             target = np.where(np.isnan(train.target), guess, train.target)
         _labels[key] = target
+        # A worker of a standing cluster meets new data every night.
+        for old in list(_labels)[:-REMEMBERED_FOLDS]:
+            del _labels[old]
     return replace(fold, train=replace(train, target=_labels[key]))

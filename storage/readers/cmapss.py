@@ -97,7 +97,7 @@ def engine_rows(table: Table) -> pl.DataFrame:
             f"{table.name}: unit {unit:g} has cycle {cycle:g} where cycle {due} is due. Rows are missing or repeated, "
             "or the first two columns are not unit and cycle."
         )
-    return rows.with_columns(pl.col("unit", "cycle").cast(pl.Int32))
+    return rows.with_columns(pl.col("unit", "cycle").cast(pl.Int64))
 
 
 def _part(file: File, source: Source) -> _Part:
@@ -145,7 +145,7 @@ def _final_rul(rows: pl.DataFrame) -> np.ndarray:
 
 def _with_rul(rows: pl.DataFrame, final: np.ndarray) -> pl.DataFrame:
     at_end = pl.Series(np.repeat(final, rows["unit"].rle().struct.field("len"))).fill_nan(None)
-    return rows.with_columns(rul=(at_end + pl.col("cycle").max().over("unit") - pl.col("cycle")).cast(pl.Int32))
+    return rows.with_columns(rul=(at_end + pl.col("cycle").max().over("unit") - pl.col("cycle")).cast(pl.Int64))
 
 
 def _test_rows(name: str, test: pl.DataFrame, answers: _Part | None, own: bool) -> pl.DataFrame:

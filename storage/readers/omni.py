@@ -132,7 +132,7 @@ def hourly_rows(file: File, formats: list[File], speed_column: int) -> tuple[pl.
         )
     rows = rows.unique().sort(pl.all())
     if len(twice := rows.unique(["time", "speed"]).filter(pl.col("time").is_duplicated())):
-        raise UserError(f"{table.name} gives two speeds for the hour {twice['time'].min()}. Remove one of those rows.")
+        raise UserError(f"{table.name} gives two speeds for the hour {twice['time'][0]}. Remove one of those rows.")
     return rows.unique("time", maintain_order=True), table.checksum
 
 

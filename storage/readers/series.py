@@ -26,7 +26,7 @@ def _step(times: pl.Series, dated: bool, file: str) -> float:
         return records.usual_step(gaps)
     # A step such as 1/24 is written rounded, and its error must not add up along the grid.
     counts = (gaps / records.usual_step(gaps)).round()
-    return float(gaps.sum() / counts.sum())
+    return float(gaps.sum()) / float(counts.sum())
 
 
 def timed_rows(

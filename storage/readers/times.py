@@ -10,6 +10,7 @@ from storage.readers.tables import Table, key
 
 _DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y", "%Y/%m/%d")
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
+_NUMBER = r"^[+-]?[\d\s]*([.,]\d*)?([eE][+-]?\d+)?$|^[1-9]\d{0,2}([.,]\d{3})+([.,]\d+)?$"
 _CLOCK = r"[T\s,]+(\d{1,2}:\d{2}.*)$"
 
 
@@ -33,7 +34,7 @@ def _attempts(text: pl.Series) -> dict[str, pl.Series]:
     short = not day.str.contains(r"\d{4}").any()
     formats = [each.replace("%Y", "%y") for each in _DAYS[:-1]] if short else _DAYS
     dates = {each: day.str.to_date(each, strict=False) for each in formats}
-    return {name: d.set((d.dt.year() < 1000).fill_null(False), None).dt.combine(time) for name, d in dates.items()}
+    return {name: d.set((d.dt.year() < 1000).fill_null(False), None).cast(pl.Datetime("us")) + time.cast(pl.Duration("us")) for name, d in dates.items()}
 
 
 def _dates(text: pl.Series, table: Table, date_format: str) -> pl.Series:
@@ -91,13 +92,7 @@ def read_time(numbers: Numbers, names: Sequence[str], date_format: str = "") -> 
     table = numbers.table
     cells = [filled(table.column(name), table) for name in names]
     text = cells[0].cast(pl.String)
-    if (
-        not date_format
-        and text.str.contains(
-            r"^[+-]?[\d\s]*([.,]\d*){0,1}([eE][+-]?\d+)?$|^[1-9]\d{0,2}([.,]\d{3})+([.,]\d+)?$"
-        ).mean()
-        >= MOSTLY
-    ):  # type: ignore[operator]
+    if not date_format and text.str.contains(_NUMBER).sum() >= MOSTLY * len(text):
         parts = numbers.complete(names)
         if len(parts) > 1:
             return from_parts(parts, table, key(names[1]) in ("doy", "day_of_year", "dayofyear", "day"))

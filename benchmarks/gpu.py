@@ -1,0 +1,46 @@
+"""The 280 runs of `cmapss` in packs on one GPU, beside the same runs one after another.
+
+    python -m benchmarks.gpu --data FOLDER
+
+It needs only torch, NumPy and NASA's files.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks import nasa
+from rulloss.training.runs import train
+
+CORE = ("mse", "mae", "linear_weighted", "exponential_weighted", "huber", "nasa_score", "soft_asymmetric")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--every", type=int, default=1, help="time only every nth single run, and scale up")
+    options = parser.parse_args()
+    runs = [nasa.run(loss, seed) for loss in CORE for seed in range(options.seeds)]
+    print(torch.cuda.get_device_name() if options.device == "cuda" else "CPU", "torch", torch.__version__)
+    train(nasa.problem(options.data, "FD001")[0], runs[:1], options.device)
+    totals = np.zeros(2)
+    for subset in nasa.SUBSETS:
+        problem, rmse = nasa.problem(options.data, subset)
+        times = [time.perf_counter()]
+        packed = train(problem, runs, options.device)[:: options.every]
+        times.append(time.perf_counter())
+        single = [train(problem, [run], options.device)[0] for run in runs[:: options.every]]
+        seconds = np.diff([*times, time.perf_counter()]) * [1, len(runs) / len(single)]
+        totals += seconds
+        errors = [np.mean([rmse(outcome.fits[0].prediction) for outcome in each]) for each in (packed, single)]
+        print(f"{subset}: packed {seconds[0]:.1f} s, RMSE {errors[0]:.2f}; single {seconds[1]:.1f} s, RMSE {errors[1]:.2f}")
+    print(f"{4 * len(runs)} runs: packed {totals[0]:.1f} s, single {totals[1]:.1f} s: {totals[1] / totals[0]:.2f} times faster")
+
+
+if __name__ == "__main__":
+    main()

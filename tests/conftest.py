@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import pytest
+
+from rulloss import registry
+from storage.catalog import open_store
+from storage.store import Store
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("NASA's data and the sample files are not in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def store(tmp_path):
+    return open_store(Store(tmp_path / "store"))
+
+
+@pytest.fixture(autouse=True)
+def plugins_do_not_outlive_their_test():
+    yield
+    for register in (registry.losses(), registry.models()):
+        for name in [name for name, each in register.items() if not each.built_in]:
+            del register[name]

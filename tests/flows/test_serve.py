@@ -1,0 +1,155 @@
+import shutil
+import signal
+import stat
+
+import httpx
+import psutil
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.flows.commands import PATIENCE, SMALL, all_gone, environment, eventually, family, listening, rulloss, served
+from tests.helpers import query, series_table
+
+pytestmark = pytest.mark.xdist_group("serve")
+
+
+@pytest.fixture
+def page(service):
+    """Signed in to the UI."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    loopback_only = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium, args=loopback_only).new_page(viewport={"width": 1400, "height": 1500})
+        page.set_default_timeout(PATIENCE * 1000)
+        expect.set_options(timeout=PATIENCE * 1000)
+        page.goto(service.address)
+        page.locator("input[type=password]").fill(service.password)
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="Deployments").first.wait_for()
+        yield page
+
+
+def test_the_server_is_closed_to_whoever_lacks_the_password(service):
+    """Promise 8."""
+    with httpx.Client(base_url=f"{service.address}/api", trust_env=False) as client:
+        assert client.post("deployments/filter").status_code == 401
+        assert client.post("deployments/filter", auth=("rulloss", "guess")).status_code == 401
+        asked = client.options("deployments/filter", headers={"Origin": "http://example.test", "Access-Control-Request-Method": "POST"})
+        assert "access-control-allow-origin" not in asked.headers
+    assert {address.ip for address in listening([psutil.Process(service.process.pid), *family(service.process)])} == {"127.0.0.1"}
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (service.store.prefect, service.store.prefect / "password")] == [0o700, 0o600]
+    assert service.call("admin/settings", method="GET")["server"]["analytics_enabled"] is False
+
+
+def test_a_form_takes_only_registered_names(service):
+    for parameters in ({"study": "/tmp/mine.toml"}, {"losses": ["os.system"]}):
+        with pytest.raises(httpx.HTTPStatusError, match="409"):
+            service.start("study/on-demand", **parameters)
+
+
+def test_a_study_started_from_the_form_completes_and_shows_its_plots(service, page):
+    page.goto(f"{service.address}/v2/deployments/deployment/{service.deployment('study/on-demand')['id']}/run")
+    for field, names in (("datasets", ["simulated-fleet"]), ("losses", ["mse", "cubed"])):
+        for name in names:
+            page.get_by_role("button", name=f"Select {field}").click()
+            page.get_by_role("option", name=name, exact=True).click()
+            page.keyboard.press("Escape")
+            expect(page.get_by_role("option")).to_have_count(0)
+    page.get_by_role("textbox", name="seeds").fill("0-2")
+    page.get_by_role("spinbutton", name="epochs").fill("3")
+    page.get_by_role("button", name="Submit").click()
+    page.wait_for_url("**/flow-run/*")
+    flow_run = page.url.rpartition("/")[2].partition("?")[0]
+    assert service.ending(flow_run) == "COMPLETED"
+    results = f"SELECT DISTINCT dataset, loss FROM results JOIN studies USING (study_id) WHERE flow_run_id = '{flow_run}' ORDER BY ALL"
+    assert query(service.store, results) == [("simulated-fleet", "cubed"), ("simulated-fleet", "mse")]
+    artifacts = {each["type"]: each for each in service.of("artifacts", flow_run)}
+    assert (artifacts["progress"]["data"], "table" in artifacts) == (100, True)
+    page.goto(f"{service.address}/v2/artifacts/artifact/{artifacts['markdown']['id']}")
+    plot = page.get_by_alt_text("differences", exact=True)
+    expect(plot).to_be_visible()
+    eventually(lambda: plot.evaluate("image => image.naturalWidth") > 1000)
+
+
+def crawling(service):
+    """A served study that is in the middle of training, and its processes."""
+    service.plugin.tell("crawl")
+    flow_run = service.start("study/on-demand", datasets=["simulated-fleet"], losses=["obedient"], reuse=False)
+    flow = psutil.Process(eventually(service.plugin.trainers)[0]).parent()
+    return flow_run, [flow, *flow.children(recursive=True)]
+
+
+def study_status(service, flow_run):
+    return query(service.store, f"SELECT status FROM studies WHERE flow_run_id = '{flow_run}'")[0][0]
+
+
+def test_cancel_in_the_ui_leaves_no_process(service, page):
+    flow_run, processes = crawling(service)
+    page.goto(f"{service.address}/v2/runs/flow-run/{flow_run}")
+    page.get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name="Cancel").click()
+    page.get_by_role("alertdialog").get_by_role("button", name="Confirm").click()
+    all_gone(processes)
+    assert (service.ending(flow_run), study_status(service, flow_run)) == ("CANCELLED", "cancelled")
+
+
+def test_a_served_run_that_is_killed_does_not_stay_running(service):
+    flow_run, processes = crawling(service)
+    eventually(lambda: service.of("task_runs", flow_run))
+    processes[0].kill()
+    all_gone(processes)
+    assert (service.ending(flow_run), study_status(service, flow_run)) == ("CRASHED", "crashed")
+    eventually(lambda: not {"RUNNING", "PENDING"} & {task["state_type"] for task in service.of("task_runs", flow_run)})
+
+
+def test_a_dataset_ingested_in_the_ui_joins_the_form_and_run_joins_the_server(service, tmp_path):
+    series_table().write_csv(tmp_path / "grid.csv")
+    assert service.ending(service.start("ingest/ingest", kind="series", path=str(tmp_path / "grid.csv"), name="grid", time="when", target="load")) == "COMPLETED"
+    eventually(lambda: "grid" in service.deployment("study/on-demand")["parameter_openapi_schema"]["properties"]["datasets"]["items"]["enum"])
+    rulloss(environment(service.store), "run", "--datasets", "grid", *SMALL[2:])
+    [(flow_run,)] = query(service.store, "SELECT flow_run_id FROM studies ORDER BY study_id DESC LIMIT 1")
+    assert "grid mae seed 2" in [task["name"] for task in service.of("task_runs", flow_run)]
+
+
+def test_a_second_serve_on_the_store_is_refused(service):
+    assert "already running" in rulloss(environment(service.store), "serve", "--port", "0", status=2)
+
+
+@pytest.mark.xdist_group("night")
+def test_the_nightly_run_fires_by_itself_and_retrains_only_what_changed(env, store, tmp_path):
+    for name in ("changed", "same", "gone"):
+        series_table(seed=len(name) + (name == "same")).write_csv(tmp_path / f"{name}.csv")
+        rulloss(env, "ingest", "series", tmp_path / f"{name}.csv", "--name", name, "--time", "when", "--target", "load")
+    (study := tmp_path / "night.toml").write_text("datasets = ['changed', 'same', 'gone']\nlosses = ['mse']\nseeds = '0-1'\n[settings]\nepochs = 3\n")
+    rulloss(env, "run", study)
+    series_table(hours=950).write_csv(tmp_path / "changed.csv")
+    (tmp_path / "gone.csv").unlink()
+
+    with served(store, "--study", study, "--cron", "* * * * *") as service:
+        nightly = service.deployment("study/nightly")
+        assert (nightly["global_concurrency_limit"]["limit"], nightly["concurrency_options"]["collision_strategy"]) == (1, "CANCEL_NEW")
+        night = eventually(lambda: query(store, "SELECT study_id FROM studies WHERE status = 'completed' ORDER BY study_id OFFSET 1"))[0][0]
+        output = service.stop(signal.SIGINT)
+    assert (service.process.returncode, "Traceback" in output) == (0, False), output
+    assert dict(query(store, f"SELECT DISTINCT dataset, reused FROM results WHERE study_id = '{night}'")) == {"changed": False, "same": True, "gone": True}
+    page = (store.report(night) / "report.html").read_text()
+    order = ["The source of gone could not be read", "What changed", "900 rows became 950", "3 of 3 stored runs", "Recommendation"]
+    assert sorted(order, key=page.index) == order
+
+
+@pytest.mark.xdist_group("night")
+def test_a_killed_serve_takes_its_runs_with_it_and_the_next_starts_clean(store, plugin, tmp_path):
+    (study := tmp_path / "night.toml").write_text("datasets = ['simulated-fleet']\nlosses = ['obedient']\nplugins = ['plugin/mine.py']")
+    plugin.tell("crawl")
+    with served(store, "--study", study, "--workers", "1") as service:
+        flow_run = service.start("study/nightly")
+        eventually(plugin.trainers)
+        # A night never overlaps itself.
+        assert service.ending(service.start("study/nightly")) == "CANCELLED"
+        nightly = service.deployment("study/nightly")["id"]
+        service.stop(signal.SIGKILL)
+    with served(store, "--study", study) as service:
+        assert (service.state(flow_run), study_status(service, flow_run)) == ("CRASHED", "crashed")
+        assert service.call(f"v2/concurrency_limits/deployment:{nightly}", method="GET")["active_slots"] == 0
+        service.stop()

@@ -1,0 +1,84 @@
+"""Small studies and files for tests."""
+
+import numpy as np
+import polars as pl
+
+from rulloss import simulation
+from rulloss.analysis.findings import analyse
+from rulloss.analysis.scoring import compared_metrics, trial_of
+from rulloss.plan import check_study, make_plan
+from rulloss.study import Study
+from rulloss.training.runs import train
+from storage import catalog
+from storage.runs import record_of
+
+
+def small_fleet(units=16, seed=0):
+    return simulation.fleet("fleet", units=units, sensors=4, seed=seed)
+
+
+def plan_of(dataset, **study):
+    study = Study.model_validate({"name": "test", "datasets": [dataset.name], "losses": ["mse"], "seeds": [0]} | study)
+    check_study(study)
+    return make_plan(study, {dataset.name: dataset}, "cpu")
+
+
+def outcome_of(planned):
+    return train(planned.group.prepared.problem, [planned.run], "cpu")[0]
+
+
+def analysed(plan):
+    """Trains the plan in this process. Returns its tables, with `results` among them."""
+    trials, rows = {}, []
+    for planned in plan.runs:
+        trial = trial_of(planned, record_of(outcome_of(planned)), False, compared_metrics(plan))
+        trials.setdefault(planned.group, {}).setdefault(trial.loss, {})[trial.seed] = trial
+        rows.append(trial.row)
+    return analyse(plan, trials) | {"results": rows}
+
+
+def query(store, sql):
+    with catalog.connect(catalog.open_store(store)) as database:
+        return database.sql(sql).fetchall()
+
+
+def fleet_table(units=12, seed=0):
+    """A user's file: text ids, a time in hours, a RUL, two sensors and a category."""
+    random = np.random.default_rng(seed)
+    parts = []
+    for unit in range(units):
+        life = int(random.integers(40, 80))
+        hour = np.arange(life)
+        wear = np.exp((hour - life) / 15)
+        columns = {"pump": f"P-{unit:02}", "hour": hour, "rul": life - 1 - hour, "site": ["north", "south"][unit % 2]}
+        sensors = {"heat": 60 + 20 * wear + random.normal(0, 1, life), "shake": 3 * wear + random.normal(0, 0.3, life)}
+        parts.append(pl.DataFrame(columns | {name: values.round(2) for name, values in sensors.items()}))
+    return pl.concat(parts)
+
+
+def series_table(hours=900, seed=0):
+    random = np.random.default_rng(seed)
+    hour = np.arange(hours)
+    time = np.datetime64("2021-01-01", "us") + hour * np.timedelta64(1, "h")
+    load = 50 + 10 * np.sin(2 * np.pi * hour / 24) + random.normal(0, 2, hours)
+    return pl.DataFrame({"when": time, "load": load.round(2), "wind": random.gamma(2, 2, hours).round(1)})
+
+
+def cmapss_text(lengths, seed=0):
+    """Rows in NASA's layout, with made-up values of the right size."""
+    random = np.random.default_rng(seed)
+    usual = np.array([0, 0, 100, 518.67, *np.linspace(600, 40, 19), 23.4])
+    return "".join(
+        f"{unit} {cycle} " + " ".join(f"{value:.4f}" for value in usual + random.normal(0, 0.01, 24)) + "  \n"
+        for unit, length in enumerate(lengths, 1)
+        for cycle in range(1, length + 1)
+    )
+
+
+def native_omni_text(year, speeds, first_hour=0):
+    lines = []
+    for hour, speed in enumerate(speeds, first_hour):
+        words = [year, hour // 24 + 1, hour % 24, *["1.0"] * 52]
+        words[8], words[22], words[23], words[24] = "5.5", "9999999.", "7.1", f"{speed}."
+        lines.append(" ".join(f"{word:>5}" for word in words) + "\n")
+    return "".join(lines)

@@ -1,0 +1,95 @@
+import hashlib
+import socket
+import threading
+from collections import Counter
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from rulloss.datasets import Source
+from rulloss.study import load_study
+from storage import downloads
+from storage.downloads import Mirror, Unavailable, fetch
+from storage.sources import Places, read_source
+from tasks.gathering import gather
+from tests.helpers import native_omni_text
+
+BODY = b"turbofan" * 20_000
+SHA256 = hashlib.sha256(BODY).hexdigest()
+
+
+@pytest.fixture
+def site(monkeypatch):
+    asked = Counter()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked[self.path] += 1
+            body = b"other" if self.path == "/wrong" else BODY
+            if self.path.endswith(".dat"):
+                body = native_omni_text(year := int(self.path[-8:-4]), [400, 410]).encode()
+                if year == datetime.now(UTC).year:
+                    return self.send_error(404)
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            cut = self.path == "/cut" or (self.path == "/cut-once" and asked[self.path] == 1)
+            return self.wfile.write(body[: len(body) // 2] if cut else body)
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setattr(downloads, "PAUSE_SECONDS", 0)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+@pytest.fixture
+def dead():
+    """Our own port, on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}/"
+
+
+def test_bad_mirrors_are_passed_over_and_a_cut_transfer_is_tried_again(site, dead, tmp_path):
+    address, asked = site
+    mirrors = [Mirror(url, SHA256) for url in (dead, f"{address}/wrong", f"{address}/cut", f"{address}/cut-once")]
+    assert fetch(mirrors, tmp_path, "data.zip").read_bytes() == BODY
+    assert asked == {"/wrong": 1, "/cut": 3, "/cut-once": 2}
+
+
+def test_when_all_fail_each_fault_is_named_and_nothing_is_left(site, dead, tmp_path):
+    mirrors = [Mirror(dead), Mirror(f"{site[0]}/wrong", SHA256), Mirror(f"{site[0]}/cut")]
+    with pytest.raises(Unavailable, match=r"could not be reached; .* wrong checksum; .* cut the transfer"):
+        fetch(mirrors, tmp_path, "data.zip")
+    assert not list(tmp_path.iterdir())
+
+
+def test_omni_is_downloaded_year_by_year_though_the_newest_is_not_out_yet(site, store, monkeypatch):
+    monkeypatch.setattr(downloads, "OMNI", f"{site[0]}/")
+    [omni] = read_source(Source("omni"), store, Places())
+    assert omni.rows["time"].dt.year().unique().to_list() == list(range(2011, datetime.now(UTC).year))
+
+
+def test_offline_asks_nobody(site, store, monkeypatch):
+    monkeypatch.setattr(downloads, "OMNI", f"{site[0]}/")
+    with pytest.raises(Unavailable, match="--offline"):
+        read_source(Source("omni"), store, Places(offline=True))
+    assert not site[1]
+
+
+def test_with_no_network_quick_alone_goes_on_with_simulated_data(site, dead, store, monkeypatch):
+    """Promise 7."""
+    monkeypatch.setattr(downloads, "OMNI", dead)
+    monkeypatch.setattr(downloads, "CMAPSS", [Mirror(dead)])
+    gathered = gather(load_study("quick"), store, Places(), may_simulate=True)
+    assert gathered.study.dataset_names == list(gathered.datasets) == ["simulated-fleet", "simulated-wind"]
+    assert all(warning.startswith("SIMULATED") and "--data" in warning for warning in gathered.warnings)
+    for name in ("cmapss", "nightly"):
+        with pytest.raises(Unavailable, match="--data"):
+            gather(load_study(name), store, Places(), may_simulate=False)
