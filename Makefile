@@ -3,7 +3,7 @@ BIN := .venv/bin
 DATA ?= $(or $(RULLOSS_DATA),$(wildcard ../shared/data))
 DATA_FLAG := $(if $(DATA),--data "$(DATA)")
 
-.PHONY: install run test lint bench
+.PHONY: install run test lint docs bench
 
 install: .venv/.installed
 
@@ -24,6 +24,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m tests.reference
 
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"

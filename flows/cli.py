@@ -1,5 +1,8 @@
 """The command line. Each command imports what it needs, so that the quick ones load neither torch nor Prefect."""
 
+import atexit
+import gc
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -121,6 +124,19 @@ def sql(query: str, /, *, csv: Csv = False, store: StoreDir = DEFAULT_STORE) -> 
             )
         elif (relation := database.sql(query)) is not None:
             relation.show(max_rows=200, max_width=None if sys.stdout.isatty() else 10_000)
+
+
+@app.command
+def export(file: Path, /, *, store: StoreDir = DEFAULT_STORE) -> None:
+    """Copy the views into one DuckDB file that needs neither the store nor rulloss.
+
+    Args:
+        file: It must not exist yet.
+    """
+    from storage.export import export
+
+    with _reading(store) as opened:
+        export(opened, file)
 
 
 @app.command
@@ -308,6 +324,11 @@ def _fail(message: object, status: int) -> int:
 
 
 def main(arguments: list[str] | None = None) -> int:
+    # Importing torch and Prefect makes a million lasting objects. Collecting among them, then and at exit, takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(
             arguments,

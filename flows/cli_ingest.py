@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from cyclopts import App, Parameter
 
@@ -23,7 +23,7 @@ class Own:
         exclude: Columns that are not inputs.
         keep: Inputs that look like the target, but really are known in time.
         duplicates: For repeated times whose rows disagree.
-        date_format: For ambiguous dates, such as %d/%m/%Y.
+        date_format: For ambiguous dates, such as %d/%m/%Y; or serial for a spreadsheet's days, or number.
         decimal: For ambiguous numbers: the decimal mark, a point or a comma.
     """
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -112,10 +113,7 @@ def verdicts(store: "Store", study_id: str, page: Path, skip_warnings: int = 0) 
 
 def _command() -> str:
     """As the user can type it: after `make run`, it is not on the PATH."""
-    import shutil
-
+    script = Path(sys.executable).with_name("rulloss")
     return (
-        "rulloss"
-        if shutil.which("rulloss")
-        else shlex.quote(os.path.relpath(Path(sys.executable).with_name("rulloss")))
+        "rulloss" if shutil.which("rulloss") else shlex.quote(min(str(script), f"./{os.path.relpath(script)}", key=len))
     )

@@ -27,6 +27,5 @@ class Order:
         return {each.run_id: each for each in self.plan.runs if self.reuse and runs.exists(self.store, each.run_id)}
 
     def packs(self, stored: Container[str]) -> list[Pack]:
-        return packs_of(
-            [each for each in self.plan.runs if each.run_id not in stored], self.plan.device, self.compute.workers
-        )
+        missing = [each for each in self.plan.runs if each.run_id not in stored]
+        return packs_of(missing, self.plan.device, self.compute.workers, self.compute.free_bytes)

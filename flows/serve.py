@@ -27,7 +27,11 @@ KEEPING_SECONDS = 3
 
 def _register(runner: Runner, cron: str, zone: str, tag: str) -> UUID:
     """Returns the on-demand deployment's id."""
-    flows: dict[str, Any] = {"ingest": deployments.ingest, "nightly": deployments.nightly, "on-demand": deployments.on_demand}
+    flows: dict[str, Any] = {
+        "ingest": deployments.ingest,
+        "nightly": deployments.nightly,
+        "on-demand": deployments.on_demand,
+    }
     never_overlapping = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
     ids: dict[str, Any] = {}
     for name, each in flows.items():

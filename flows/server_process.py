@@ -4,6 +4,7 @@ It ends when its standard input closes, so it can't outlive a parent that was ki
 """
 
 import asyncio
+import gc
 import os
 import socket
 import sys
@@ -33,6 +34,7 @@ async def _serve(listener: socket.socket, migration_lock: Path, orphaned: thread
 
 
 def main() -> None:
+    gc.set_threshold(100_000)
     orphaned = threading.Event()
 
     def watch_parent() -> None:

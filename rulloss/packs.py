@@ -10,6 +10,7 @@ import torch
 
 from rulloss.plan import Planned
 from rulloss.sequences import Problem
+from rulloss.training.batching import ROWS_PER_PREDICTION
 from rulloss.training.loop import build
 from rulloss.training.recipe import Run
 from rulloss.training.stack import Stack
@@ -48,7 +49,16 @@ def estimate_seconds(problem: Problem, run: Run, device: str) -> float:
     return one_fit * problem.folds * recipe.tune
 
 
-def packs_of(runs: list[Planned], device: str, workers: int) -> list[Pack]:
+def _fitting(problem: Problem, run: Run, free_bytes: int) -> int:
+    """How many runs fit in a GPU's free memory, by a generous guess. The worker halves a pack that still does not."""
+    data = problem.fold(0).train
+    rows = max(ROWS_PER_PREDICTION, run.recipe.batch_size * int(data.lengths.max()))
+    weights = sum(each.numel() for each in build(run, data.inputs.shape[1]).parameters())
+    per_run = 4 * (rows * (data.inputs.shape[1] + 16 * math.isqrt(weights)) + 32 * len(data.target) + 8 * weights)
+    return int(np.clip(0.8 * free_bytes // per_run, 1, MAX_PACK))
+
+
+def packs_of(runs: list[Planned], device: str, workers: int, free_bytes: int = 0) -> list[Pack]:
     """Longest first, so that no worker is left with a long one at the end.
 
     On a CPU a pack is no faster than its runs, and a run's bits would depend on its neighbours.
@@ -64,6 +74,7 @@ def packs_of(runs: list[Planned], device: str, workers: int) -> list[Pack]:
         )
         if device == "cuda" and first.run.model.stackable:
             same.sort(key=lambda planned: planned.run.loss.label)
-            size = math.ceil(len(same) / max(math.ceil(len(same) / MAX_PACK), math.ceil(workers / len(alike))))
+            most = _fitting(first.group.prepared.problem, first.run, free_bytes)
+            size = math.ceil(len(same) / max(math.ceil(len(same) / most), math.ceil(workers / len(alike))))
         packs += [Pack(same[start : start + size], seconds) for start in range(0, len(same), size)]
     return sorted(packs, key=lambda pack: -pack.seconds)

@@ -74,7 +74,10 @@ def with_interval(predictions: pl.DataFrame, held_out: pl.DataFrame, level: floa
     edges = np.unique(np.quantile(guess, np.arange(1, bands) / bands, method="lower"))
     edges = edges[edges < guess.max()]
     errors = held_out.select(
-        "unit", error=pl.col("truth") - pl.col("prediction"), weight=1 / pl.len().over("unit"), band=np.searchsorted(edges, guess)
+        "unit",
+        error=pl.col("truth") - pl.col("prediction"),
+        weight=1 / pl.len().over("unit"),
+        band=np.searchsorted(edges, guess),
     )
 
     def limits_of(band: pl.DataFrame) -> ndarray:

@@ -11,18 +11,16 @@ from storage.schema import VIEWS, View
 from storage.store import EMPTY, Store
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
 def _select(name: str, view: View, root: Path) -> str:
-    files = _literal(f"{glob.escape(str(root))}/{view.files}")
+    files = literal(f"{glob.escape(str(root))}/{view.files}")
     if name == "datasets":
         # A dataset's description is in its own file, so that one rename changes both this view and the rows.
         structure = "{" + ", ".join(f'"{column}": "{kind}"' for column, (kind, _) in view.columns.items()) + "}"
-        described = (
-            f"SELECT json_transform(decode(value), {_literal(structure)}) AS d FROM parquet_kv_metadata({files})"
-        )
+        described = f"SELECT json_transform(decode(value), {literal(structure)}) AS d FROM parquet_kv_metadata({files})"
         return f"SELECT d.* FROM ({described} WHERE key = 'rulloss')"
     if view.files.startswith("runs/"):
         # The folder's name lets a query for one run skip the others' files.
@@ -33,6 +31,11 @@ def _select(name: str, view: View, root: Path) -> str:
         )
     columns = ", ".join(f'"{column}"' for column in view.columns)
     return f"SELECT {columns} FROM read_parquet({files}, {options})" + (f" WHERE {view.where}" if view.where else "")
+
+
+def comments(kind: str, name: str, view: View) -> list[str]:
+    on_columns = [f'COMMENT ON COLUMN {name}."{c}" IS {literal(text)}' for c, (_, text) in view.columns.items()]
+    return [f"COMMENT ON {kind} {name} IS {literal(view.description)}", *on_columns]
 
 
 def _empty_file(view: View, store: Store) -> Path:
@@ -51,9 +54,6 @@ def build_catalog(store: Store) -> None:
             script = ["BEGIN"]
             for name, view in VIEWS.items():
                 script.append(f"CREATE VIEW {name} AS {_select(name, view, store.root)}")
-                script.append(f"COMMENT ON VIEW {name} IS {_literal(view.description)}")
-                script += [
-                    f'COMMENT ON COLUMN {name}."{c}" IS {_literal(text)}' for c, (_, text) in view.columns.items()
-                ]
+                script += comments("VIEW", name, view)
             database.sql(";\n".join([*script, "COMMIT"]))
         store.catalog.with_suffix(".duckdb.wal").unlink(missing_ok=True)

@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import dask
-import torch
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
@@ -18,7 +17,7 @@ from rulloss.errors import UserError
 from rulloss.packs import Pack
 from rulloss.training.recipe import environment
 from rulloss.training.runs import Outcome
-from tasks.worker import HeldProblem, train_pack
+from tasks.worker import HeldProblem, free_gpu_bytes, train_pack
 
 CONNECT_SECONDS, WORKERLESS_SECONDS = 20, 600
 _LOCAL = {
@@ -47,6 +46,8 @@ class Compute:
     device: str = "auto"
     workers: int = 0
     scheduler: str = ""
+    free_bytes: int = 0
+    """On the GPU that has least."""
 
 
 def _remote(address: str) -> Client:
@@ -60,21 +61,27 @@ def _remote(address: str) -> Client:
 
 def resolved(compute: Compute) -> Compute:
     """With a definite device, and the number of workers that can use it."""
-    gpus, cpus = torch.cuda.device_count() if not compute.scheduler else 0, compute.workers or CPU_COUNT
-    if compute.scheduler:
+    if not compute.scheduler:
+        gpus, cpus = free_gpu_bytes() if compute.device != "cpu" else [], compute.workers or CPU_COUNT
+    else:
         with _remote(compute.scheduler) as client:
-            workers = client.scheduler_info(-1)["workers"].values()
-            gpus, cpus = sum(bool(each["resources"].get("GPU")) for each in workers), len(workers)
+            workers = client.scheduler_info(-1)["workers"]
             for address, found in client.run(environment, on_error="return").items():
                 if found != environment():
                     raise UserError(
                         f"The worker {address} has {found}, but this machine has {environment()}. Install the same versions on both."
                     )
+            with_gpu = [address for address, worker in workers.items() if worker["resources"].get("GPU")]
+            found = client.run(free_gpu_bytes, workers=with_gpu).values() if with_gpu else ()
+            gpus, cpus = [own[0] for own in found if own], len(workers)
     if compute.device == "cuda" and not gpus:
-        where = "no worker has the resource GPU=1" if compute.scheduler else "torch finds no GPU on this machine"
+        where = (
+            "no worker has a GPU and the resource GPU=1" if compute.scheduler else "torch finds no GPU on this machine"
+        )
         raise UserError(f"--device cuda was asked for, but {where}. Use --device cpu or auto.")
     if gpus and compute.device != "cpu":
-        return Compute("cuda", gpus if compute.scheduler else compute.workers or gpus, compute.scheduler)
+        count = len(gpus) if compute.scheduler else compute.workers or len(gpus)
+        return Compute("cuda", count, compute.scheduler, min(gpus) * len(gpus) // max(count, len(gpus)))
     return Compute("cpu", cpus, compute.scheduler)
 
 

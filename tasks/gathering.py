@@ -82,9 +82,7 @@ def gather(study: Study, store: Store, places: Places, may_simulate: bool) -> Ga
         if not gathered.datasets:
             raise next(iter(lacking.values()))
         gathered.study = study.on_datasets(list(gathered.datasets))
-        gathered.warnings += [
-            f"{name} is left out, since none of it is stored. {why}" for name, why in lacking.items()
-        ]
+        gathered.warnings += [f"{name} is left out, since none of it is stored. {why}" for name, why in lacking.items()]
     elif lacking:
         gathered.study = study.with_stand_ins({name: STAND_INS[name] for name in lacking})
         for name, why in lacking.items():

@@ -26,6 +26,10 @@ def dask_setup(worker: Worker) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
+def free_gpu_bytes() -> list[int]:
+    return [torch.cuda.mem_get_info(index)[0] for index in range(torch.cuda.device_count())]
+
+
 def train_pack(plugin: str, runs: list[Run], device: str, expected_environment: str) -> list[Outcome]:
     worker = get_worker()
     if environment() != expected_environment:

@@ -1,5 +1,7 @@
 """Small studies and files for tests."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -82,3 +84,8 @@ def native_omni_text(year, speeds, first_hour=0):
         words[8], words[22], words[23], words[24] = "5.5", "9999999.", "7.1", f"{speed}."
         lines.append(" ".join(f"{word:>5}" for word in words) + "\n")
     return "".join(lines)
+
+
+def blocks(page, language):
+    """The code blocks of one language in a page of the docs."""
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text("utf-8"))

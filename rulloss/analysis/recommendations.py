@@ -7,6 +7,8 @@ from rulloss.inference import FEWEST_SEEDS
 from rulloss.metrics import Metric
 from rulloss.wording import listed, number, p_value
 
+TEMPTING = 0.02
+"""A lead in the mean of this size is mentioned even when it is not shown to be real."""
 SKILL = 0.99
 """Keeping the best of many epochs beats the constant by a hair even on noise."""
 
@@ -47,8 +49,9 @@ def _advice(arms: Arms, baseline: str, metric: Metric, rows: list[Row], ranked: 
         return baseline, f"Only {baseline} was trained ({number(mean_of(arms[baseline], metric.name))})."
     if len(finished(arms[baseline])) < FEWEST_SEEDS:
         return baseline, f"Keep {baseline} for now: a verdict needs at least {FEWEST_SEEDS} seeds.{rest}"
-    if ranked[0] != baseline and math.isfinite(by_loss[ranked[0]]["p_adjusted"]):
-        rest = f" {ranked[0]} looks {_gain(by_loss[ranked[0]])}, which may be noise.{rest}"
+    lead = by_loss.get(ranked[0])
+    if lead and math.isfinite(lead["p_adjusted"]) and abs(lead["difference"]) >= TEMPTING * abs(lead["baseline_value"]):
+        rest = f" {ranked[0]} looks {_gain(lead)}, which may be noise.{rest}"
     return baseline, f"Keep {baseline}: no loss is shown to beat it.{rest}"
 
 

@@ -28,5 +28,6 @@ def shape_of(loss: Loss, scale: float, low: float, high: float, cap: float | Non
         cost = loss.bound(scale)(rul + 10 * scale, rul)
         columns |= {"rul": rul, "weight": cost / cost[-1]}
     return [
-        dict(zip(columns, point, strict=True)) for point in np.stack([c.numpy(force=True) for c in columns.values()], 1).tolist()
+        dict(zip(columns, point, strict=True))
+        for point in np.stack([c.numpy(force=True) for c in columns.values()], 1).tolist()
     ]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -114,7 +115,7 @@ def _part(file: File, source: Source) -> _Part:
         stated_split = source.split or by_rul or stated_split
     in_name = re.search(r"fd\d{3}", file.name, re.IGNORECASE)
     subset = (source.subset or (in_name[0] if in_name else "")).upper()
-    known = next((place for place, (_, hashed) in NASA.items() if hashed == values_digest(values)), None)
+    known = {hashed: place for place, (_, hashed) in NASA.items()}.get(values_digest(values))
     if known and (
         source.subset.upper() not in ("", known[0]) or (source.split not in ("", known[1]) and known[1] != "rul")
     ):
@@ -208,7 +209,8 @@ def find_files(path: Path, subset: str = "") -> list[File]:
 def read_cmapss(
     files: list[File], source: Source, origin: str, stored: Callable[[str], Dataset | None]
 ) -> list[Dataset]:
-    parts = [_part(file, source) for file in files]
+    with ThreadPoolExecutor(4) as pool:
+        parts = list(pool.map(lambda file: _part(file, source), files))
     if len(parts) == 2 and [part.split for part in parts] == ["train", "rul"]:
         parts.pop()
     names = dict.fromkeys(source.name or part.subset for part in parts)

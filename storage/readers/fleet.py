@@ -167,6 +167,8 @@ def read_fleet(source: Source) -> Dataset:
     if with_rul:
         time_unit = _rul_unit(train, source, dated, file)
     inputs, input_notes = records.chosen_inputs(train, train.select(_SAME_UNIT).to_series(), source.exclude)
+    if not inputs:
+        raise UserError(f"{file} has no column that can serve as an input; {input_notes[-1]}.")
 
     splits = {"train": (train, merged, with_rul or bool(source.failed))}
     if tested:

@@ -43,7 +43,7 @@ class Numbers:
         self.table, self.decimal = table, decimal
         if not decimal:
             samples = [column.drop_nulls().head(_SAMPLE) for column in table.cells if column.dtype == pl.String]
-            cells = [_bare(sample) for sample in samples]
+            cells = list(map(_bare, samples)) if any(each.str.contains(",").any() for each in samples) else []
             counts = [(len(each), *(_in_style(each, mark).count() for mark in _STYLES)) for each in cells]
             lead = sum(point - comma for size, point, comma in counts if max(point, comma) >= MOSTLY * size)
             self.decimal = "" if not lead else "." if lead > 0 else ","
@@ -80,10 +80,14 @@ class Numbers:
         """Numbers if most of its values are, so that one stray word is reported and does not turn it into text."""
         cells = self.table.column(name)
         values = self._parsed(cells)
-        return self._checked(cells, values) if values.count() >= MOSTLY * cells.count() else cells.str.normalize("NFC")
+        return self._checked(cells, values) if values.count() >= MOSTLY * cells.count() else as_category(cells)
 
     def complete(self, names: Iterable[str]) -> list[pl.Series]:
         return [filled(self.of(name), self.table) for name in names]
+
+
+def as_category(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String).str.normalize("NFKC").str.to_lowercase()
 
 
 def filled(column: pl.Series, table: Table) -> pl.Series:

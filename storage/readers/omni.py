@@ -20,7 +20,7 @@ QUANTITIES = {
     "speed": (25, 9999, r".*(plasma|flow|bulk|wind)_speed.*|speed.*|v(sw|p)?"),
     "density": (24, 999.9, r"(?!sigma).*(proton_density|ip_n_\(ion\)).*|density.*"),
     "temperature": (23, 9_999_999, r"(?!sigma).*(plasma|proton)_temp.*|temperature.*"),
-    "field": (9, 999.9, r"scalar_b.*|.*mag_avg_b_nt|field"),
+    "field": (9, 999.9, r"scalar_b.*|.*mag_avg_b_n_?t|field"),
 }
 NATIVE_WIDTHS, POSSIBLE_SPEEDS = (55, 57), (150, 2500)
 HOUR = timedelta(hours=1)

@@ -9,7 +9,7 @@ import polars as pl
 from rulloss.datasets import INPUT, Source
 from rulloss.errors import UserError
 from storage.readers.files import one_file
-from storage.readers.numbers import Numbers
+from storage.readers.numbers import Numbers, as_category
 from storage.readers.tables import Table, key, read_table
 
 MAX_CATEGORIES = 20
@@ -36,10 +36,7 @@ def inputs_of(numbers: Numbers, names: Iterable[str]) -> list[pl.Series]:
 
 def known_inputs(numbers: Numbers, inputs: dict[str, bool]) -> list[pl.Series]:
     """The inputs of a stored dataset from another file. Each says whether it is text."""
-    columns = (
-        numbers.table.column(n).cast(pl.String).str.normalize("NFC") if text else numbers.of(n)
-        for n, text in inputs.items()
-    )
+    columns = (as_category(numbers.table.column(n)) if text else numbers.of(n) for n, text in inputs.items())
     return [column.alias(INPUT + name) for column, name in zip(columns, inputs, strict=True)]
 
 

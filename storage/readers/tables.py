@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import math
 import re
 import tempfile
 import unicodedata
@@ -23,6 +24,7 @@ from storage.readers.files import File
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 5_000_000, 500, 100_000_000
 MISSING = ["", "-", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "None", "#N/A"]
 MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEAD = 400
 _NOT_DATA = re.compile(r"\n(?:#(?:[ \t].*)?|[ \t]+|```.*)(?=\n)")
 _NUMERIC = re.compile(r"[^A-Za-z\d]{0,5}\d[\d\s.,:/+\-eETZ]*\W*")
@@ -78,7 +80,9 @@ def _check_size(name: str, rows: int, columns: int) -> None:
 
 
 def text_of(data: bytes, name: str) -> str:
-    match = charset_normalizer.from_bytes(data).best()
+    # A table of numbers has too few words to judge by: left free, the guess takes sound UTF-8 for Korean.
+    matches = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf)
+    match = min(matches, key=lambda each: ENCODINGS.index(each.encoding), default=None)
     if match is None:
         raise UserError(f"{name} is not text. Save it as CSV, TSV, Parquet or xlsx.")
     return str(match).replace("\r\n", "\n").replace("\r", "\n")
@@ -207,6 +211,8 @@ def _spreadsheet(data: bytes, name: str, wanted: Iterable[str]) -> Table:
     for sheet in sheets:
         _check_size(name, sheet.height - _HEAD, sheet.width)
     tables = [_filled(sheet.to_polars(), name, wanted) for sheet in sheets if sheet.height > 1]
+    if not tables:
+        raise UserError(f"{name} is empty: it has no rows of data.")
     matching = [table for table in tables if any(map(table.find, wanted))] or tables
     if len(matching) != 1:
         raise UserError(f"{name} has {len(matching)} sheets with data, where one is needed. Save that sheet alone.")

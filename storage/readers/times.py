@@ -11,6 +11,8 @@ from storage.readers.tables import Table, key
 _DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y", "%Y/%m/%d")
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 _NUMBER = r"^[+-]?[\d\s]*([.,]\d*)?([eE][+-]?\d+)?$|^[1-9]\d{0,2}([.,]\d{3})+([.,]\d+)?$"
+_SERIAL_OF_1970, _LIKELY_SERIALS = 25_569, (32_874, 54_789)
+"""1990 to 2050."""
 _CLOCK = r"[T\s,]+(\d{1,2}:\d{2}.*)$"
 
 
@@ -34,7 +36,10 @@ def _attempts(text: pl.Series) -> dict[str, pl.Series]:
     short = not day.str.contains(r"\d{4}").any()
     formats = [each.replace("%Y", "%y") for each in _DAYS[:-1]] if short else _DAYS
     dates = {each: day.str.to_date(each, strict=False) for each in formats}
-    return {name: d.set((d.dt.year() < 1000).fill_null(False), None).cast(pl.Datetime("us")) + time.cast(pl.Duration("us")) for name, d in dates.items()}
+    return {
+        name: d.set((d.dt.year() < 1000).fill_null(False), None).cast(pl.Datetime("us")) + time.cast(pl.Duration("us"))
+        for name, d in dates.items()
+    }
 
 
 def _dates(text: pl.Series, table: Table, date_format: str) -> pl.Series:
@@ -87,17 +92,35 @@ def from_parts(parts: Sequence[pl.Series], table: Table, day_of_year: bool) -> p
     return times
 
 
+def _numeric(values: pl.Series, table: Table, date_format: str) -> pl.Series:
+    """Some numbers are dates: 20240131, or a spreadsheet's count of days."""
+    if date_format == "serial":
+        return (((values - _SERIAL_OF_1970) * 86_400).round() * 1e6).cast(pl.Int64).cast(pl.Datetime("us"))
+    if date_format == "number":
+        return values
+    if values.is_between(*_LIKELY_SERIALS).all():
+        raise UserError(
+            f"{table.name}, column '{values.name}': {values[0]:.10g} is ambiguous, since it may be a spreadsheet's "
+            "number for a date. Say which with --date-format serial or --date-format number."
+        )
+    if values.is_between(19_000_101, 20_991_231).all():
+        dates = values.cast(pl.String).str.to_datetime("%Y%m%d.0", time_unit="us", strict=False)
+        return values if dates.has_nulls() else dates
+    return values
+
+
 def read_time(numbers: Numbers, names: Sequence[str], date_format: str = "") -> pl.Series:
     """Floats, or naive datetimes. A time with an offset becomes UTC."""
     table = numbers.table
     cells = [filled(table.column(name), table) for name in names]
     text = cells[0].cast(pl.String)
-    if not date_format and text.str.contains(_NUMBER).sum() >= MOSTLY * len(text):
+    if date_format in ("serial", "number") or (
+        not date_format and text.str.contains(_NUMBER).sum() >= MOSTLY * len(text)
+    ):
         parts = numbers.complete(names)
         if len(parts) > 1:
             return from_parts(parts, table, key(names[1]) in ("doy", "day_of_year", "dayofyear", "day"))
-        compact = text.str.to_datetime("%Y%m%d", time_unit="us", strict=False)
-        return compact if text.str.contains(r"^(19|20)\d{6}$").all() and not compact.has_nulls() else parts[0]
+        return _numeric(parts[0], table, date_format)
     for column in cells[1:]:
         more = column.cast(pl.String).str.replace(r"^1899-12-3\d ", "")
         text = (

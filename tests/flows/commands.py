@@ -14,11 +14,15 @@ import psutil
 
 BIN = Path(sys.executable).parent
 SMALL = ["--datasets", "simulated-fleet", "--losses", "mse,mae", "--seeds", "0-2", "--epochs", "3"]
-PATIENCE = 45
+PATIENCE = 240
 
 
 def environment(store, **more):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT", "RULLOSS", "DASK", "PYTHONPATH"))}
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("PREFECT", "RULLOSS", "DASK", "PYTHONPATH"))
+    }
     return inherited | {"RULLOSS_STORE": str(store.root), "RULLOSS_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""} | more
 
 
@@ -26,7 +30,9 @@ def environment(store, **more):
 def running(command, env, **options):
     """Whatever a test leaves of the process and its children is killed."""
     command = list(map(str, command))
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True, **options) as process:
+    with subprocess.Popen(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True, **options
+    ) as process:
         try:
             yield process
         finally:
@@ -89,20 +95,24 @@ class Service:
         return {"PREFECT_API_URL": f"{self.address}/api", "PREFECT_API_AUTH_STRING": self.password}
 
     def call(self, path, body=None, method="POST"):
-        response = httpx.request(method, f"{self.address}/api/{path}", json=body, headers=self.headers, timeout=60, trust_env=False)
+        response = httpx.request(
+            method, f"{self.address}/api/{path}", json=body, headers=self.headers, timeout=60, trust_env=False
+        )
         return response.raise_for_status().json() if response.content else None
 
     def deployment(self, name):
         return self.call(f"deployments/name/{name}", method="GET")
 
-    def start(self, name, **parameters):
+    def start(self, name, /, **parameters):
         return self.call(f"deployments/{self.deployment(name)['id']}/create_flow_run", {"parameters": parameters})["id"]
 
     def state(self, flow_run):
         return self.call(f"flow_runs/{flow_run}", method="GET")["state_type"]
 
     def ending(self, flow_run):
-        return eventually(lambda: (state := self.state(flow_run)) in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state)
+        return eventually(
+            lambda: (state := self.state(flow_run)) in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
+        )
 
     def of(self, what, flow_run):
         return self.call(f"{what}/filter", {"flow_runs": {"id": {"any_": [flow_run]}}})

@@ -19,11 +19,26 @@ def test_a_separate_cluster_gives_the_local_results_though_a_worker_is_killed(en
 
     # The workers are told of no store, no plugin file and no Prefect.
     bare = {name: value for name, value in env.items() if not name.startswith(("PREFECT", "RULLOSS"))}
-    closed = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", tmp_path / "dask.json"]
+    closed = [
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        tmp_path / "dask.json",
+    ]
     with ExitStack() as stack:
         stack.enter_context(running([BIN / "dask", "scheduler", "--port", "0", *closed], bare, cwd=tmp_path))
-        address = json.loads(eventually(lambda: (tmp_path / "dask.json").exists() and (tmp_path / "dask.json").read_text()))["address"]
-        workers = [stack.enter_context(running([BIN / "dask", "worker", "--no-nanny", "--nthreads", "1", *closed], bare, cwd=tmp_path)) for _ in range(2)]
+        address = json.loads(
+            eventually(lambda: (tmp_path / "dask.json").exists() and (tmp_path / "dask.json").read_text())
+        )["address"]
+        workers = [
+            stack.enter_context(
+                running([BIN / "dask", "worker", "--no-nanny", "--nthreads", "1", *closed], bare, cwd=tmp_path)
+            )
+            for _ in range(2)
+        ]
         for worker in workers:
             while "Registered to" not in (line := worker.stdout.readline()):
                 assert line

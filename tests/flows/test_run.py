@@ -19,7 +19,9 @@ PREDICTIONS = "SELECT * FROM trajectories ORDER BY ALL"
 def first(tmp_path_factory):
     """`quick` with no data, on a server of its own."""
     store = Store(tmp_path_factory.mktemp("first") / "it's a [store]")
-    return store, rulloss(environment(store), "run", "--seeds", "0-2", "--epochs", "6", "--losses", "mse,mae,nasa_score", "--workers", "2")
+    return store, rulloss(
+        environment(store), "run", "--seeds", "0-2", "--epochs", "6", "--losses", "mse,mae,nasa_score", "--workers", "2"
+    )
 
 
 pytestmark = pytest.mark.xdist_group("run")
@@ -29,7 +31,10 @@ def test_quick_without_data_says_first_that_it_is_simulated(first):
     """Promise 7."""
     store, output = first
     assert output.startswith("SIMULATED DATA: simulated-fleet stands in for FD001")
-    assert query(store, "SELECT dataset, simulated FROM datasets ORDER BY ALL") == [("simulated-fleet", True), ("simulated-wind", True)]
+    assert query(store, "SELECT dataset, simulated FROM datasets ORDER BY ALL") == [
+        ("simulated-fleet", True),
+        ("simulated-wind", True),
+    ]
     assert query(store, "SELECT count(*) FROM claims") == [(0,)]
     page = next(store.root.glob("reports/*/report.html")).read_text()
     assert page.index("SIMULATED DATA") < page.index("--data") < page.index("Recommendation")
@@ -43,16 +48,23 @@ def test_it_ends_with_verdicts_a_report_and_a_query_that_works(first, capsys):
     folder = store.report(store.study_ids()[0])
     assert report == f"Report: {folder / 'report.html'}"
     assert {file.suffix for file in folder.glob("*/*")} == {".csv", ".tex", ".png", ".svg"}
-    printed = subprocess.run(suggestion.removeprefix("Try:"), shell=True, capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(
+        suggestion.removeprefix("Try:"), shell=True, env=environment(store), capture_output=True, text=True, check=True
+    ).stdout
     assert "nasa_score" in printed
 
 
 def test_every_run_is_in_every_view_and_its_metrics_follow_from_its_predictions(first):
     store, _ = first
-    assert query(store, "SELECT status, trained, reused FROM studies ORDER BY study_id LIMIT 1") == [("completed", 15, 0)]
+    assert query(store, "SELECT status, trained, reused FROM studies ORDER BY study_id LIMIT 1") == [
+        ("completed", 15, 0)
+    ]
     assert query(store, "SELECT count(DISTINCT run_id), count(*) FROM epochs") == [(15, 90)]
     again = "SELECT run_id, sqrt(avg((prediction - truth) ^ 2)) AS again FROM predictions GROUP BY ALL"
-    [(runs, gap)] = query(store, f"SELECT count(DISTINCT run_id), max(abs(rmse - again)) FROM results JOIN ({again}) USING (run_id) WHERE dataset LIKE '%wind'")
+    [(runs, gap)] = query(
+        store,
+        f"SELECT count(DISTINCT run_id), max(abs(rmse - again)) FROM results JOIN ({again}) USING (run_id) WHERE dataset LIKE '%wind'",
+    )
     assert (runs, gap) == (6, pytest.approx(0, abs=1e-9))
 
 
@@ -67,7 +79,9 @@ def test_a_moved_store_works_and_a_second_run_trains_nothing(first, tmp_path, se
     """Promise 6."""
     moved = Store(shutil.copytree(first[0].root, tmp_path / "moved"))
     env = environment(moved, **service.variables)
-    assert "nothing to train" in rulloss(env, "run", "--seeds", "0-2", "--epochs", "6", "--losses", "mse,mae,nasa_score")
+    assert "nothing to train" in rulloss(
+        env, "run", "--seeds", "0-2", "--epochs", "6", "--losses", "mse,mae,nasa_score"
+    )
     with duckdb.connect(moved.catalog, read_only=True) as database:
         assert database.sql("SELECT trained, reused FROM studies ORDER BY study_id").fetchall() == [(15, 0), (0, 15)]
 
@@ -86,13 +100,17 @@ def test_the_report_can_be_written_again(first):
     assert (folder / "report.html").read_bytes() == before
 
 
-def test_a_crash_is_retried_recorded_and_tried_again_next_time_but_a_divergence_is_a_result(env, store, plugin, service, tmp_path):
+def test_a_crash_is_retried_recorded_and_tried_again_next_time_but_a_divergence_is_a_result(
+    env, store, plugin, service, tmp_path
+):
     """Promise 4."""
     (study := tmp_path / "study.toml").write_text(
         "datasets = ['simulated-fleet']\nseeds = [0]\nplugins = ['plugin/mine.py']\n[settings]\nepochs = 3\n"
         "[[parts]]\nlosses = ['mse', 'obedient']\n[[parts]]\nlosses = ['mse']\nsettings = {learning_rate = 1e30}\n"
     )
-    statuses = "SELECT status, reused FROM results WHERE study_id = (SELECT max(study_id) FROM studies) ORDER BY variant, loss"
+    statuses = (
+        "SELECT status, reused FROM results WHERE study_id = (SELECT max(study_id) FROM studies) ORDER BY variant, loss"
+    )
     plugin.tell("crash")
     assert "told to crash" in rulloss(env, "run", study, status=1)
     assert query(store, statuses) == [("ok", False), ("failed", False), ("diverged", False)]
@@ -128,7 +146,9 @@ def fingerprint(store):
         (["serve", "--cron", "at night"], "not a schedule"),
     ],
 )
-def test_a_mistake_gets_one_message_and_leaves_the_store_as_it_was(first, arguments, message, tmp_path, monkeypatch, capsys):
+def test_a_mistake_gets_one_message_and_leaves_the_store_as_it_was(
+    first, arguments, message, tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RULLOSS_STORE", str(first[0].root))
     monkeypatch.setenv("RULLOSS_OFFLINE", "1")
@@ -143,7 +163,9 @@ def test_a_mistake_gets_one_message_and_leaves_the_store_as_it_was(first, argume
 
 
 def test_a_dry_run_counts_and_writes_nothing(tmp_path, capsys):
-    assert main(["run", *SMALL, "--dry-run", "--workers", "2", "--device", "cpu", "--store", str(tmp_path / "store")]) == 0
+    assert (
+        main(["run", *SMALL, "--dry-run", "--workers", "2", "--device", "cpu", "--store", str(tmp_path / "store")]) == 0
+    )
     assert "6 runs, 0 stored, 6 to train on 2 cpu workers, about" in capsys.readouterr().out
     assert not list(tmp_path.iterdir())
 
@@ -151,7 +173,9 @@ def test_a_dry_run_counts_and_writes_nothing(tmp_path, capsys):
 @pytest.mark.parametrize("arguments", [["--help"], ["list", "datasets"], ["sql", "FROM summary", "--csv"]])
 def test_the_quick_commands_load_neither_torch_nor_prefect(first, arguments):
     code = f"import sys; from flows.cli import main; main({arguments}); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], env=environment(first[0]), capture_output=True, text=True, check=True).stdout
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], env=environment(first[0]), capture_output=True, text=True, check=True
+    ).stdout
     assert not {"torch", "prefect"} & set(loaded.split())
 
 

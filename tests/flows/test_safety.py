@@ -8,7 +8,18 @@ import sys
 import duckdb
 import pytest
 
-from tests.flows.commands import PATIENCE, SMALL, all_gone, environment, eventually, family, listening, rulloss, running, started
+from tests.flows.commands import (
+    PATIENCE,
+    SMALL,
+    all_gone,
+    environment,
+    eventually,
+    family,
+    listening,
+    rulloss,
+    running,
+    started,
+)
 from tests.helpers import fleet_table, query
 
 pytestmark = pytest.mark.xdist_group("safety")
@@ -47,7 +58,19 @@ def stored_runs(store):
 
 
 def test_a_kill_during_ingest_leaves_the_old_dataset_and_a_replacement_leaves_old_results(env, store, tmp_path):
-    ingest = ["ingest", "fleet", tmp_path / "pumps.csv", "--name", "pumps", "--unit", "pump", "--time", "hour", "--rul", "rul"]
+    ingest = [
+        "ingest",
+        "fleet",
+        tmp_path / "pumps.csv",
+        "--name",
+        "pumps",
+        "--unit",
+        "pump",
+        "--time",
+        "hour",
+        "--rul",
+        "rul",
+    ]
     units = "SELECT units, (SELECT count(DISTINCT unit) FROM records) FROM datasets"
     fleet_table(units=10).write_csv(tmp_path / "pumps.csv")
     rulloss(env, *ingest)
@@ -68,7 +91,9 @@ def test_after_a_kill_while_writing_the_same_command_trains_only_what_is_missing
     kept = stored_runs(store)
     assert 1 <= kept < 6
     rulloss(env, "run", *SMALL)
-    (crashed, flow_run, _), (completed, _, reused) = query(store, "SELECT status, flow_run_id, reused FROM studies ORDER BY study_id")
+    (crashed, flow_run, _), (completed, _, reused) = query(
+        store, "SELECT status, flow_run_id, reused FROM studies ORDER BY study_id"
+    )
     assert (crashed, completed, reused) == ("crashed", "completed", kept)
     assert service.state(flow_run) == "CRASHED"
     assert "RUNNING" not in {task["state_type"] for task in service.of("task_runs", flow_run)}
@@ -78,7 +103,9 @@ def test_after_a_kill_while_writing_the_same_command_trains_only_what_is_missing
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, "crashed"), (signal.SIGINT, "cancelled")])
 def test_a_kill_or_ctrl_c_during_training_leaves_no_process_and_nothing_running(store, plugin, how, status):
     plugin.tell("crawl")
-    with started(environment(store), "run", *SMALL[:2], "--losses", "obedient", "--plugin", plugin.file, "--workers", "1") as process:
+    with started(
+        environment(store), "run", *SMALL[:2], "--losses", "obedient", "--plugin", plugin.file, "--workers", "1"
+    ) as process:
         eventually(plugin.trainers)
         children = family(process)
         # Promise 8: the Prefect server and Dask's scheduler, nanny and worker.
@@ -96,21 +123,32 @@ def test_a_failed_write_is_one_message_and_loses_nothing(env, store):
         # A run's predictions are larger than this, and the other files smaller.
         resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
 
-    rulloss(env, "run", *SMALL[:4], "--seeds", "0", *SMALL[6:])
-    assert "File too large" in rulloss(env, "run", *SMALL, status=1, preexec_fn=little_room)
+    study = ["run", "--datasets", "simulated-wind", "--losses", "mse,mae", "--epochs", "3", "--seeds"]
+    rulloss(env, *study, "0")
+    assert "File too large" in rulloss(env, *study, "0-2", status=1, preexec_fn=little_room)
     assert (query(store, PARTIAL), stored_runs(store), list(store.staging.iterdir())) == ([], 2, [])
-    rulloss(env, "run", *SMALL)
-    assert query(store, "SELECT status, trained FROM studies ORDER BY study_id") == [("completed", 2), ("failed", 0), ("completed", 4)]
+    rulloss(env, *study, "0-2")
+    assert query(store, "SELECT status, trained FROM studies ORDER BY study_id") == [
+        ("completed", 2),
+        ("failed", 0),
+        ("completed", 4),
+    ]
 
 
 def test_two_studies_write_at_once_while_a_client_holds_the_catalog(env, store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Opened for writing, as the DuckDB command line does, which takes the strongest lock.
-    with duckdb.connect(store.catalog) as reader, started(env, "run", *SMALL) as one, started(env, "run", *SMALL[:4], "--seeds", "1-3", *SMALL[6:]) as other:
+    with (
+        duckdb.connect(store.catalog) as reader,
+        started(env, "run", *SMALL) as one,
+        started(env, "run", *SMALL[:4], "--seeds", "1-3", *SMALL[6:]) as other,
+    ):
 
         def both_ended():
             runs = {row[0] for row in reader.sql("SELECT run_id FROM results").fetchall()}
-            whole = "SELECT run_id FROM epochs GROUP BY ALL HAVING count(*) = 3 INTERSECT SELECT run_id FROM predictions"
+            whole = (
+                "SELECT run_id FROM epochs GROUP BY ALL HAVING count(*) = 3 INTERSECT SELECT run_id FROM predictions"
+            )
             assert runs <= {row[0] for row in reader.sql(whole).fetchall()}
             reader.sql("FROM studies, datasets").fetchall()
             return one.poll() is not None and other.poll() is not None
@@ -129,5 +167,8 @@ def test_prune_frees_old_studies_and_keeps_all_that_a_kept_one_uses(env, store, 
     assert "Would remove 1 execution and 1 run" in rulloss(env, "prune", "--keep", "1", "--days", "0", "--dry-run")
     assert stored_runs(store) == 3
     rulloss(env, "prune", "--keep", "1", "--days", "0")
-    assert query(store, "SELECT DISTINCT study_id, seed FROM results JOIN predictions USING (run_id) ORDER BY ALL") == [(new, 1), (new, 2)]
+    assert query(store, "SELECT DISTINCT study_id, seed FROM results JOIN predictions USING (run_id) ORDER BY ALL") == [
+        (new, 1),
+        (new, 2),
+    ]
     assert (stored_runs(store), store.report(old).exists(), service.of("artifacts", flow_run)) == (2, False, [])

@@ -20,7 +20,9 @@ def page(service):
         pytest.skip("Chromium is not on the PATH")
     loopback_only = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=loopback_only).new_page(viewport={"width": 1400, "height": 1500})
+        page = playwright.chromium.launch(executable_path=chromium, args=loopback_only).new_page(
+            viewport={"width": 1400, "height": 1500}
+        )
         page.set_default_timeout(PATIENCE * 1000)
         expect.set_options(timeout=PATIENCE * 1000)
         page.goto(service.address)
@@ -35,10 +37,16 @@ def test_the_server_is_closed_to_whoever_lacks_the_password(service):
     with httpx.Client(base_url=f"{service.address}/api", trust_env=False) as client:
         assert client.post("deployments/filter").status_code == 401
         assert client.post("deployments/filter", auth=("rulloss", "guess")).status_code == 401
-        asked = client.options("deployments/filter", headers={"Origin": "http://example.test", "Access-Control-Request-Method": "POST"})
+        asked = client.options(
+            "deployments/filter", headers={"Origin": "http://example.test", "Access-Control-Request-Method": "POST"}
+        )
         assert "access-control-allow-origin" not in asked.headers
-    assert {address.ip for address in listening([psutil.Process(service.process.pid), *family(service.process)])} == {"127.0.0.1"}
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (service.store.prefect, service.store.prefect / "password")] == [0o700, 0o600]
+    assert {address.ip for address in listening([psutil.Process(service.process.pid), *family(service.process)])} == {
+        "127.0.0.1"
+    }
+    assert [
+        stat.S_IMODE(path.stat().st_mode) for path in (service.store.prefect, service.store.prefect / "password")
+    ] == [0o700, 0o600]
     assert service.call("admin/settings", method="GET")["server"]["analytics_enabled"] is False
 
 
@@ -49,6 +57,12 @@ def test_a_form_takes_only_registered_names(service):
 
 
 def test_a_study_started_from_the_form_completes_and_shows_its_plots(service, page):
+    def flow_runs():
+        return {
+            run["id"] for run in service.call("flow_runs/filter", {"deployments": {"name": {"any_": ["on-demand"]}}})
+        }
+
+    before = flow_runs()
     page.goto(f"{service.address}/v2/deployments/deployment/{service.deployment('study/on-demand')['id']}/run")
     for field, names in (("datasets", ["simulated-fleet"]), ("losses", ["mse", "cubed"])):
         for name in names:
@@ -59,8 +73,7 @@ def test_a_study_started_from_the_form_completes_and_shows_its_plots(service, pa
     page.get_by_role("textbox", name="seeds").fill("0-2")
     page.get_by_role("spinbutton", name="epochs").fill("3")
     page.get_by_role("button", name="Submit").click()
-    page.wait_for_url("**/flow-run/*")
-    flow_run = page.url.rpartition("/")[2].partition("?")[0]
+    [flow_run] = eventually(lambda: page.wait_for_timeout(100) or flow_runs() - before)
     assert service.ending(flow_run) == "COMPLETED"
     results = f"SELECT DISTINCT dataset, loss FROM results JOIN studies USING (study_id) WHERE flow_run_id = '{flow_run}' ORDER BY ALL"
     assert query(service.store, results) == [("simulated-fleet", "cubed"), ("simulated-fleet", "mse")]
@@ -89,7 +102,7 @@ def test_cancel_in_the_ui_leaves_no_process(service, page):
     page.goto(f"{service.address}/v2/runs/flow-run/{flow_run}")
     page.get_by_role("button", name="Open menu").first.click()
     page.get_by_role("menuitem", name="Cancel").click()
-    page.get_by_role("alertdialog").get_by_role("button", name="Confirm").click()
+    page.get_by_role("alertdialog").get_by_role("button", name="Cancel Flow Run").click()
     all_gone(processes)
     assert (service.ending(flow_run), study_status(service, flow_run)) == ("CANCELLED", "cancelled")
 
@@ -105,8 +118,22 @@ def test_a_served_run_that_is_killed_does_not_stay_running(service):
 
 def test_a_dataset_ingested_in_the_ui_joins_the_form_and_run_joins_the_server(service, tmp_path):
     series_table().write_csv(tmp_path / "grid.csv")
-    assert service.ending(service.start("ingest/ingest", kind="series", path=str(tmp_path / "grid.csv"), name="grid", time="when", target="load")) == "COMPLETED"
-    eventually(lambda: "grid" in service.deployment("study/on-demand")["parameter_openapi_schema"]["properties"]["datasets"]["items"]["enum"])
+    assert (
+        service.ending(
+            service.start(
+                "ingest/ingest", kind="series", path=str(tmp_path / "grid.csv"), name="grid", time="when", target="load"
+            )
+        )
+        == "COMPLETED"
+    )
+    eventually(
+        lambda: (
+            "grid"
+            in service.deployment("study/on-demand")["parameter_openapi_schema"]["properties"]["datasets"]["items"][
+                "enum"
+            ]
+        )
+    )
     rulloss(environment(service.store), "run", "--datasets", "grid", *SMALL[2:])
     [(flow_run,)] = query(service.store, "SELECT flow_run_id FROM studies ORDER BY study_id DESC LIMIT 1")
     assert "grid mae seed 2" in [task["name"] for task in service.of("task_runs", flow_run)]
@@ -121,26 +148,45 @@ def test_the_nightly_run_fires_by_itself_and_retrains_only_what_changed(env, sto
     for name in ("changed", "same", "gone"):
         series_table(seed=len(name) + (name == "same")).write_csv(tmp_path / f"{name}.csv")
         rulloss(env, "ingest", "series", tmp_path / f"{name}.csv", "--name", name, "--time", "when", "--target", "load")
-    (study := tmp_path / "night.toml").write_text("datasets = ['changed', 'same', 'gone']\nlosses = ['mse']\nseeds = '0-1'\n[settings]\nepochs = 3\n")
+    (study := tmp_path / "night.toml").write_text(
+        "datasets = ['changed', 'same', 'gone']\nlosses = ['mse']\nseeds = '0-1'\n[settings]\nepochs = 3\n"
+    )
     rulloss(env, "run", study)
     series_table(hours=950).write_csv(tmp_path / "changed.csv")
     (tmp_path / "gone.csv").unlink()
 
     with served(store, "--study", study, "--cron", "* * * * *") as service:
         nightly = service.deployment("study/nightly")
-        assert (nightly["global_concurrency_limit"]["limit"], nightly["concurrency_options"]["collision_strategy"]) == (1, "CANCEL_NEW")
-        night = eventually(lambda: query(store, "SELECT study_id FROM studies WHERE status = 'completed' ORDER BY study_id OFFSET 1"))[0][0]
+        assert (nightly["global_concurrency_limit"]["limit"], nightly["concurrency_options"]["collision_strategy"]) == (
+            1,
+            "CANCEL_NEW",
+        )
+        night = eventually(
+            lambda: query(store, "SELECT study_id FROM studies WHERE status = 'completed' ORDER BY study_id OFFSET 1")
+        )[0][0]
         output = service.stop(signal.SIGINT)
     assert (service.process.returncode, "Traceback" in output) == (0, False), output
-    assert dict(query(store, f"SELECT DISTINCT dataset, reused FROM results WHERE study_id = '{night}'")) == {"changed": False, "same": True, "gone": True}
+    assert dict(query(store, f"SELECT DISTINCT dataset, reused FROM results WHERE study_id = '{night}'")) == {
+        "changed": False,
+        "same": True,
+        "gone": True,
+    }
     page = (store.report(night) / "report.html").read_text()
-    order = ["The source of gone could not be read", "What changed", "900 rows became 950", "3 of 3 stored runs", "Recommendation"]
+    order = [
+        "The source of gone could not be read",
+        "What changed",
+        "900 rows became 950",
+        "3 of 3 stored runs",
+        "Recommendation",
+    ]
     assert sorted(order, key=page.index) == order
 
 
 @pytest.mark.xdist_group("night")
 def test_a_killed_serve_takes_its_runs_with_it_and_the_next_starts_clean(store, plugin, tmp_path):
-    (study := tmp_path / "night.toml").write_text("datasets = ['simulated-fleet']\nlosses = ['obedient']\nplugins = ['plugin/mine.py']")
+    (study := tmp_path / "night.toml").write_text(
+        "datasets = ['simulated-fleet']\nlosses = ['obedient']\nplugins = ['plugin/mine.py']"
+    )
     plugin.tell("crawl")
     with served(store, "--study", study, "--workers", "1") as service:
         flow_run = service.start("study/nightly")

@@ -18,8 +18,14 @@ from tests.helpers import analysed, plan_of, small_fleet
 def arm(level, statuses=("ok",) * 5, seed=0):
     random = np.random.default_rng(seed)
     units = [level + random.normal(0, 0.2, 50) for _ in statuses]
-    scored = [{"rmse": Score(each.mean(), each)} if status in ("ok", "collapsed") else {} for each, status in zip(units, statuses, strict=True)]
-    return {i: Trial("", i, status, s, {k: v.value for k, v in s.items()}) for i, (status, s) in enumerate(zip(statuses, scored, strict=True))}
+    scored = [
+        {"rmse": Score(each.mean(), each)} if status in ("ok", "collapsed") else {}
+        for each, status in zip(units, statuses, strict=True)
+    ]
+    return {
+        i: Trial("", i, status, s, {k: v.value for k, v in s.items()})
+        for i, (status, s) in enumerate(zip(statuses, scored, strict=True))
+    }
 
 
 def judged(arms, simple=None):
@@ -30,7 +36,11 @@ def judged(arms, simple=None):
 def test_a_broken_run_makes_its_loss_unstable_however_good_the_others():
     lucky = arm(5, ["ok"] * 4 + ["diverged"], 1)
     rows, advice = judged({"mse": arm(10), "lucky": lucky, "good": arm(9, seed=2), "alike": arm(10, seed=3)})
-    assert {loss: row["verdict"] for loss, row in rows.items()} == {"lucky": "unstable", "good": "better", "alike": "same"}
+    assert {loss: row["verdict"] for loss, row in rows.items()} == {
+        "lucky": "unstable",
+        "good": "better",
+        "alike": "same",
+    }
     assert rows["lucky"]["note"] == "1 of 5 runs diverged or collapsed"
     assert np.isnan(summary(lucky)["rmse_mean"])
     assert advice["loss"] == "good"
@@ -62,14 +72,23 @@ def test_on_noise_no_loss_is_recommended():
 
 
 def test_variants_are_compared_like_losses():
-    tables = analysed(plan_of(small_fleet(), seeds="0-3", settings={"learning_rate": [0.02, 0.002], "epochs": 25, "blocks": 3}))
+    tables = analysed(
+        plan_of(small_fleet(), seeds="0-3", settings={"learning_rate": [0.02, 0.002], "epochs": 25, "blocks": 3})
+    )
     [row] = [row for row in tables["comparisons"] if row["metric"] == "rmse"]
-    assert (row["factor"], row["variant"], row["baseline"], row["verdict"]) == ("learning_rate", "learning_rate=0.002", "learning_rate=0.02", "worse")
+    assert (row["factor"], row["variant"], row["baseline"], row["verdict"]) == (
+        "learning_rate",
+        "learning_rate=0.002",
+        "learning_rate=0.02",
+        "worse",
+    )
 
 
 @pytest.mark.parametrize("skew", [0.9, -0.9])
 def test_the_predicted_lean_and_the_measured_bias_agree_in_sign(skew):
-    tables = analysed(plan_of(simulation.series("wind", skew, hours=12_000), losses=["mae", "huber", "cauchy"], seeds="0-1"))
+    tables = analysed(
+        plan_of(simulation.series("wind", skew, hours=12_000), losses=["mae", "huber", "cauchy"], seeds="0-1")
+    )
     for row in tables["leans"]:
         assert np.sign(row["lean"]) == np.sign(row["bias"]) == -np.sign(skew)
 
@@ -78,7 +97,11 @@ def test_the_stress_map_finds_failures_and_survivors_and_says_why():
     stress = {"rate_factors": [1, 1e6], "outliers": [0.2], "epoch_share": 0.25}
     tables = analysed(plan_of(small_fleet(), losses=["mse", "mae"], stress=stress, settings={"blocks": 3}))
     broken = {(cell["loss"], cell["variant"]) for cell in tables["stress_cells"] if cell["broken"]}
-    assert {("mse", "outliers=0.2,outlier_sides=1"), ("mse", "rate_factor=1000000"), ("mae", "rate_factor=1000000")} <= broken
+    assert {
+        ("mse", "outliers=0.2,outlier_sides=1"),
+        ("mse", "rate_factor=1000000"),
+        ("mae", "rate_factor=1000000"),
+    } <= broken
     assert not {("mae", "outliers=0.2,outlier_sides=2"), ("mse", "stress=none")} & broken
     for row in tables["stability"]:
         assert row["broken_share"] == sum(loss == row["loss"] for loss, _ in broken) / 6
@@ -87,7 +110,13 @@ def test_the_stress_map_finds_failures_and_survivors_and_says_why():
 
 
 def epochs(**columns):
-    calm = {"rmse": 10, "gradient_peak": 2, "gradient_median": 1, "zero_gradient_share": 0, "worst_gradient_share": 0.05}
+    calm = {
+        "rmse": 10,
+        "gradient_peak": 2,
+        "gradient_median": 1,
+        "zero_gradient_share": 0,
+        "worst_gradient_share": 0.05,
+    }
     return {name: np.broadcast_to(np.array(value, float), 5) for name, value in (calm | columns).items()}
 
 
@@ -108,14 +137,22 @@ def test_a_collapse_is_dated_and_explained(columns, cause):
 
 def test_the_course_of_a_run_matches_a_hand_calculation():
     course = epochs(loss=[9, 4, 7, 3, 3], rmse=[30, 12, 10.4, 10.2, 10], bias=[9, 9, 1, 1, 4])
-    assert courses.statistics([course]) == pytest.approx({"spikes": 1, "epochs_to_converge": 3, "bias_swing": np.sqrt(2)})
+    assert courses.statistics([course]) == pytest.approx(
+        {"spikes": 1, "epochs_to_converge": 3, "bias_swing": np.sqrt(2)}
+    )
 
 
 def test_shapes_of_mse_and_mae_are_the_published_ones():
-    mse, mae, weighted = (pl.DataFrame(shape_of(registry.find_loss(name), 1, 0, 125, 125)) for name in ("mse", "mae", "linear_weighted"))
+    mse, mae, weighted = (
+        pl.DataFrame(shape_of(registry.find_loss(name), 1, 0, 125, 125)) for name in ("mse", "mae", "linear_weighted")
+    )
     error = mse["error"].to_numpy()
-    assert mse.select("contribution", "slope", "curvature").to_numpy().T * 300 == pytest.approx(np.stack([error**2, 2 * error, 0 * error + 2]))
-    assert mae.select("contribution", "slope", "curvature").to_numpy().T * 300 == pytest.approx(np.stack([abs(error), np.sign(error.round(9)), 0 * error]))
+    assert pytest.approx(
+        np.stack([error**2, 2 * error, 0 * error + 2])
+    ) == mse.select("contribution", "slope", "curvature").to_numpy().T * 300
+    assert pytest.approx(
+        np.stack([abs(error), np.sign(error.round(9)), 0 * error])
+    ) == mae.select("contribution", "slope", "curvature").to_numpy().T * 300
     assert weighted["weight"].to_numpy() == pytest.approx(2 - weighted["rul"].to_numpy() / 125)
 
 

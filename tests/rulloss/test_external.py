@@ -10,7 +10,15 @@ def predictions(seeds=5):
     random = np.random.default_rng(0)
     truth = random.uniform(0, 125, 200)
     return pl.concat(
-        pl.DataFrame({"loss": loss, "seed": seed, "unit": np.arange(200) // 2, "truth": truth, "prediction": truth + random.normal(0, sd, 200)})
+        pl.DataFrame(
+            {
+                "loss": loss,
+                "seed": seed,
+                "unit": np.arange(200) // 2,
+                "truth": truth,
+                "prediction": truth + random.normal(0, sd, 200),
+            }
+        )
         for loss, sd in (("mse", 10), ("mine", 7), ("worse", 14))
         for seed in range(seeds)
     )
@@ -24,11 +32,15 @@ def test_compare_gives_verdicts_whatever_the_order_of_rows():
     means = dict(rmse.group_by("loss").agg(pl.col("prediction").mean()).rows())
     assert got.filter(loss="mine")["difference"].item() == pytest.approx(means["mine"] - means["mse"])
     shuffled = rulloss.compare(table.sample(fraction=1, shuffle=True, seed=0).to_dict(as_series=False))
-    assert shuffled.filter(metric="rmse").sort("loss")["low"].to_list() == pytest.approx(got.sort("loss")["low"].to_list())
+    assert shuffled.filter(metric="rmse").sort("loss")["low"].to_list() == pytest.approx(
+        got.sort("loss")["low"].to_list()
+    )
 
 
 def test_a_nan_prediction_makes_its_loss_unstable():
-    table = predictions().with_columns(prediction=pl.when(loss="mine", seed=0, unit=3).then(float("nan")).otherwise("prediction"))
+    table = predictions().with_columns(
+        prediction=pl.when(loss="mine", seed=0, unit=3).then(float("nan")).otherwise("prediction")
+    )
     assert rulloss.compare(table).filter(loss="mine", metric="rmse")["verdict"].item() == "unstable"
 
 
@@ -52,9 +64,14 @@ def test_intervals_cover_new_units_and_narrow_where_errors_are_small():
 
     def units(count):
         guess = random.uniform(5, 120, count)
-        return pl.DataFrame({"unit": np.arange(count), "prediction": guess, "truth": guess * random.lognormal(0, 0.15, count)})
+        return pl.DataFrame(
+            {"unit": np.arange(count), "prediction": guess, "truth": guess * random.lognormal(0, 0.15, count)}
+        )
 
     new = pl.concat(with_interval(units(200), units(100), 0.9, None) for _ in range(60))
     assert 0.88 <= new.select(pl.col("truth").is_between("low", "high").mean()).item() <= 0.95
-    near, far = (new.filter(where).select((pl.col("high") - pl.col("low")).mean()).item() for where in (pl.col("prediction") < 25, pl.col("prediction") > 100))
+    near, far = (
+        new.filter(where).select((pl.col("high") - pl.col("low")).mean()).item()
+        for where in (pl.col("prediction") < 25, pl.col("prediction") > 100)
+    )
     assert near < far / 2

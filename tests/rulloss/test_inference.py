@@ -15,7 +15,12 @@ def _neighbours(random, rho, units=29):
 def _nasa_differences(random, seeds):
     """Two equally good losses. Each has errors of its own on each engine, which the score then skews."""
     shared = random.normal(0, 9, 100) * random.lognormal(0, 0.3, 100)
-    errors = shared + random.normal(0, 2, (2, 1, 100)) + random.normal(0, 1, (2, seeds, 1)) + random.normal(0, 3, (2, seeds, 100))
+    errors = (
+        shared
+        + random.normal(0, 2, (2, 1, 100))
+        + random.normal(0, 1, (2, seeds, 1))
+        + random.normal(0, 3, (2, seeds, 100))
+    )
     return np.subtract(*np.expm1(np.where(errors < 0, -errors / 13, errors / 10)))
 
 
@@ -27,7 +32,9 @@ WORLDS = {
     "skewed units": lambda r, s: r.lognormal(size=100) - np.exp(0.5) + 0.5 * r.normal(size=(s, 100)),
     "nasa score": _nasa_differences,
     "correlated blocks": lambda r, s: _neighbours(r, 0.5) + 0.5 * r.normal(size=(s, 29)),
-    "skewed correlated blocks": lambda r, s: np.exp(0.5 * _neighbours(r, 0.4)) - np.exp(0.125) + 0.3 * r.normal(size=(s, 29)),
+    "skewed correlated blocks": lambda r, s: (
+        np.exp(0.5 * _neighbours(r, 0.4)) - np.exp(0.125) + 0.3 * r.normal(size=(s, 29))
+    ),
 }
 
 
@@ -70,7 +77,13 @@ def test_holm_matches_a_hand_calculation_and_passes_over_untested_contrasts():
 
 @pytest.mark.parametrize(
     ("shift", "seeds", "margin", "lower_is_better", "expected"),
-    [(-1, 5, 0.1, True, "better"), (-1, 5, 0.1, False, "worse"), (0, 5, 0.5, True, "same"), (0, 5, 0.01, True, "undecided"), (-100, 2, 0.1, True, "undecided")],
+    [
+        (-1, 5, 0.1, True, "better"),
+        (-1, 5, 0.1, False, "worse"),
+        (0, 5, 0.5, True, "same"),
+        (0, 5, 0.01, True, "undecided"),
+        (-100, 2, 0.1, True, "undecided"),
+    ],
 )
 def test_verdicts(shift, seeds, margin, lower_is_better, expected):
     noise = np.random.default_rng(0).normal(size=(seeds, 100))

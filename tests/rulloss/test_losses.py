@@ -70,7 +70,9 @@ def test_gradient_matches_finite_differences(name):
 @pytest.mark.parametrize("name", ALL)
 def test_extreme_errors_give_no_nan_and_pull_towards_the_target(name):
     random = torch.Generator().manual_seed(1)
-    prediction, target = torch.randn(2, 5000, generator=random).sign() * 10 ** (60 * torch.rand(2, 5000, generator=random) - 30)
+    prediction, target = torch.randn(2, 5000, generator=random).sign() * 10 ** (
+        60 * torch.rand(2, 5000, generator=random) - 30
+    )
     prediction[:100] = target[:100]
     value, gradient = value_and_gradient(name, prediction, target)
     assert not value.isnan().any()
@@ -102,7 +104,13 @@ def test_a_label_has_one_spelling():
 
 @pytest.mark.parametrize(
     ("label", "message"),
-    [("hubber", "Did you mean 'huber'"), ("huber:detla=5", "Did you mean 'delta'"), ("huber:delta=-1", "above 0"), ("huber:delta=x", "a number"), ("huber:5", "name=value")],
+    [
+        ("hubber", "Did you mean 'huber'"),
+        ("huber:detla=5", "Did you mean 'delta'"),
+        ("huber:delta=-1", "above 0"),
+        ("huber:delta=x", "a number"),
+        ("huber:5", "name=value"),
+    ],
 )
 def test_a_wrong_label_names_the_mend(label, message):
     with pytest.raises(UserError, match=message):

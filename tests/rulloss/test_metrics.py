@@ -79,4 +79,6 @@ def test_streams_are_matched_within_two_days():
     series = answers(hours // 500, wind((100, 300), (400, 200), (700, 200), (900, 50)), kind="series", solar_wind=True)
     forecast = wind((130, 250), (460, 200))
     expected = {"detection": 1 / 3, "false_alarms": 1 / 2, "threat_score": 1 / 4, "peak_bias": -50}
-    assert {name: METRICS[f"stream_{name}"].function(series, forecast).value for name in expected} == pytest.approx(expected)
+    assert {name: METRICS[f"stream_{name}"].function(series, forecast).value for name in expected} == pytest.approx(
+        expected
+    )

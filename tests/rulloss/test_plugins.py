@@ -28,7 +28,12 @@ def plan_with(tmp_path, source, **study):
 
 
 def test_a_users_loss_and_model_train(tmp_path):
-    plan = plan_with(tmp_path, loss("d.abs() ** power") + GRU, losses=["mine:power=1.5"], settings={"model": "Mine", "width": 4, "epochs": 40})
+    plan = plan_with(
+        tmp_path,
+        loss("d.abs() ** power") + GRU,
+        losses=["mine:power=1.5"],
+        settings={"model": "Mine", "width": 4, "epochs": 40},
+    )
     [fit] = outcome_of(plan.runs[0]).fits
     assert fit.epochs["rmse"][-1] < 0.8 * fit.epochs["rmse"][0]
     assert fit.weights["exit.weight"].shape == (1, 4)
@@ -36,7 +41,10 @@ def test_a_users_loss_and_model_train(tmp_path):
 
 def test_editing_a_loss_changes_its_runs_and_no_others(tmp_path):
     def ids(body):
-        return [each.run_id for each in plan_with(tmp_path, loss(body) + loss("d**4", "other"), losses=["mse", "other", "mine"]).runs]
+        return [
+            each.run_id
+            for each in plan_with(tmp_path, loss(body) + loss("d**4", "other"), losses=["mse", "other", "mine"]).runs
+        ]
 
     assert [old == new for old, new in zip(ids("d.abs()"), ids("2 * d.abs()"), strict=True)] == [True, True, False]
 
@@ -63,7 +71,12 @@ def test_a_faulty_loss_is_refused_before_training(tmp_path, source, message):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (MODEL.format(layer="nn.Conv1d(n_inputs, width, 3, padding=1)", output="self.exit(self.layer(x.mT).mT)[..., 0]"), "looks ahead"),
+        (
+            MODEL.format(
+                layer="nn.Conv1d(n_inputs, width, 3, padding=1)", output="self.exit(self.layer(x.mT).mT)[..., 0]"
+            ),
+            "looks ahead",
+        ),
         (GRU.replace(", batch_first=True", ""), "mixes the units"),
         (GRU.replace("[..., 0]", ""), r"to \[3, 40\], but gave \[3, 40, 1\]"),
         (GRU.replace("[..., 0]", "[..., 0].detach()"), "no gradient"),

@@ -10,20 +10,23 @@ from scipy import stats
 
 from rulloss import registry, simulation
 from rulloss.analysis.scoring import score_all
+from rulloss.datasets import Shape, Source
 from rulloss.errors import UserError
+from rulloss.preparation.columns import CMAPSS_INPUTS, cmapss_as_records
 from rulloss.preparation.fleet import prepare_fleet
 from rulloss.preparation.fleet_folds import Fleet, Options, find_regimes, fit_scaler, inputs_of
 from rulloss.preparation.series import prepare_series
 from rulloss.sequences import positions_in
-from rulloss.datasets import Shape, Source
-from rulloss.preparation.columns import CMAPSS_INPUTS, cmapss_as_records
-from storage.sources import Places, read_source
 from rulloss.training.runs import train
+from storage.sources import Places, read_source
 from tests.helpers import outcome_of, plan_of, small_fleet
 
 
 def changed(dataset, where, columns):
-    return replace(dataset, rows=dataset.rows.with_columns(pl.when(where).then(pl.col(c) * 3 + 7).otherwise(c).alias(c) for c in columns))
+    return replace(
+        dataset,
+        rows=dataset.rows.with_columns(pl.when(where).then(pl.col(c) * 3 + 7).otherwise(c).alias(c) for c in columns),
+    )
 
 
 def same_weights(one, other):
@@ -88,7 +91,15 @@ def test_a_series_is_split_by_the_time_of_its_target():
 def test_folds_and_holdouts_keep_units_whole_and_score_each_once():
     # A unit is known by its length, so that the parts can be told apart from outside.
     rows = pl.concat(
-        pl.DataFrame({"split": "train", "unit": str(n), "time": np.arange(n) * 1.0, "target": np.arange(n)[::-1] * 1.0, "input:x": np.sin(np.arange(n))})
+        pl.DataFrame(
+            {
+                "split": "train",
+                "unit": str(n),
+                "time": np.arange(n) * 1.0,
+                "target": np.arange(n)[::-1] * 1.0,
+                "input:x": np.sin(np.arange(n)),
+            }
+        )
         for n in range(50, 70)
     )
     fleet = small_fleet()
@@ -131,10 +142,16 @@ def test_regimes_are_found_only_where_a_column_moves_the_others(switching):
 
 def test_a_fleet_in_hours_or_in_seconds_trains_to_the_same_model():
     hours = small_fleet()
-    seconds = replace(hours, rows=hours.rows.with_columns(pl.col("time", "target") * 3600), shape=replace(hours.shape, cap=125 * 3600.0))
+    seconds = replace(
+        hours,
+        rows=hours.rows.with_columns(pl.col("time", "target") * 3600),
+        shape=replace(hours.shape, cap=125 * 3600.0),
+    )
     plans = [plan_of(each, losses=list(registry.losses()), settings={"epochs": 2}) for each in (hours, seconds)]
     for one, other in zip(plans[0].runs, plans[1].runs, strict=True):
-        assert outcome_of(one).fits[0].prediction * 3600 == pytest.approx(outcome_of(other).fits[0].prediction, rel=1e-6)
+        assert outcome_of(one).fits[0].prediction * 3600 == pytest.approx(
+            outcome_of(other).fits[0].prediction, rel=1e-6
+        )
 
 
 def censored_at_random(dataset, share):
@@ -158,7 +175,10 @@ def test_censoring_most_of_fd001_leaves_a_bias_within_two_cycles(real_data, stor
     assert censored.rows.filter(pl.col("target").is_null())["unit"].n_unique() == 68
     plan = plan_of(censored, seeds="0-2")
     answers = plan.runs[0].group.prepared.answers
-    assert abs(np.mean([score_all(answers, outcome_of(run).fits[0].prediction, {})["bias"].value for run in plan.runs])) <= 2
+    assert (
+        abs(np.mean([score_all(answers, outcome_of(run).fits[0].prediction, {})["bias"].value for run in plan.runs]))
+        <= 2
+    )
 
 
 def test_labels_for_censored_units_beat_masking_them():
@@ -168,7 +188,9 @@ def test_labels_for_censored_units_beat_masking_them():
     fold = problem.fold(0)
     masked = replace(problem, key="masked", fold=[replace(fold, train=replace(fold.train, at_least=None))].__getitem__)
 
-    ours, theirs = (np.mean(train(each, [planned.run], "cpu")[0].fits[0].prediction - answers.truth) for each in (problem, masked))
+    ours, theirs = (
+        np.mean(train(each, [planned.run], "cpu")[0].fits[0].prediction - answers.truth) for each in (problem, masked)
+    )
     assert abs(ours) < abs(theirs)
 
 

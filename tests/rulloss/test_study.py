@@ -53,7 +53,9 @@ def test_a_mistake_in_a_study_names_its_cause(tmp_path, text, message):
 
 def test_options_override_every_part():
     study = load_study("amnl").overridden("FD002", "mse,soft_asymmetric:alpha=1,beta=2", "3,7-8", {"epochs": 2})
-    assert {(*part.datasets, *part.losses, *part.seeds) for part in study.parts} == {("FD002", "mse", "soft_asymmetric:alpha=1,beta=2", 3, 7, 8)}
+    assert {(*part.datasets, *part.losses, *part.seeds) for part in study.parts} == {
+        ("FD002", "mse", "soft_asymmetric:alpha=1,beta=2", 3, 7, 8)
+    }
     assert study.settings == {"epochs": [2]}
 
 
@@ -80,7 +82,13 @@ def test_a_run_id_follows_all_that_decides_the_result_and_nothing_else():
         return plan_of(dataset, **study).runs[0].run_id
 
     revised = replace(fleet, rows=fleet.rows.with_columns(pl.col("input:sensor_1").shift(fill_value=0.0)))
-    others = [run_id(revised), run_id(seeds=[1]), run_id(losses=["mae"]), run_id(settings={"width": 8}), run_id(settings={"clip": 2})]
+    others = [
+        run_id(revised),
+        run_id(seeds=[1]),
+        run_id(losses=["mae"]),
+        run_id(settings={"width": 8}),
+        run_id(settings={"clip": 2}),
+    ]
     assert len({run_id(), *others}) == 6
     assert run_id() == run_id(replace(fleet, name="other", checksum=""), name="other", margin=0.1, settings={"clip": 1})
 
@@ -95,6 +103,10 @@ def test_a_definitions_hash_covers_its_helpers_but_not_its_neighbours_or_comment
 
 def test_only_stackable_runs_on_a_gpu_are_packed_and_every_gpu_gets_a_pack():
     plan = plan_of(small_fleet(), losses=["mse", "mae"], seeds="0-3", settings={"learning_rate": [0.01, 0.02]})
-    assert [len(pack.runs) for pack in packs_of(plan.runs, "cuda", 2)] == [8, 8]
+    assert [len(pack.runs) for pack in packs_of(plan.runs, "cuda", 2, 2**34)] == [8, 8]
+    assert 1 < max(len(pack.runs) for pack in packs_of(plan.runs, "cuda", 1, 2**29)) < 16
     assert {len(pack.runs) for pack in packs_of(plan.runs, "cpu", 2)} == {1}
-    assert {len(pack.runs) for pack in packs_of(plan_of(small_fleet(), seeds="0-3", settings={"model": "lstm"}).runs, "cuda", 1)} == {1}
+    assert {
+        len(pack.runs)
+        for pack in packs_of(plan_of(small_fleet(), seeds="0-3", settings={"model": "lstm"}).runs, "cuda", 1, 2**34)
+    } == {1}

@@ -28,7 +28,9 @@ def test_one_seed_gives_every_loss_the_same_weights_batches_and_outliers():
     def twin(prediction, target):
         return (prediction - target).square()
 
-    plan = plan_of(small_fleet(), losses=["mse", "twin"], seeds="0-1", settings={"epochs": 3, "outliers": 0.1, "outlier_sides": 2})
+    plan = plan_of(
+        small_fleet(), losses=["mse", "twin"], seeds="0-1", settings={"epochs": 3, "outliers": 0.1, "outlier_sides": 2}
+    )
     got = {(each.run.loss.label, each.run.seed): outcome_of(each).fits[0].prediction for each in plan.runs}
     assert np.array_equal(got["mse", 0], got["twin", 0])
     assert np.array_equal(got["mse", 1], got["twin", 1])
@@ -85,7 +87,9 @@ def test_the_optimizer_is_torchs_adamw_after_clipping():
     reference = torch.optim.AdamW([theirs], lr=0.1, betas=(0.9, 0.98), weight_decay=0.3)
     for size in np.geomspace(0.01, 10, 30):
         theirs.grad = size * torch.randn(1, 20)
-        assert ours.step(theirs.grad.clone()).item() == pytest.approx(torch.nn.utils.clip_grad_norm_(theirs, 1.0).item())
+        assert ours.step(theirs.grad.clone()).item() == pytest.approx(
+            torch.nn.utils.clip_grad_norm_(theirs, 1.0).item()
+        )
         reference.step()
     assert torch.allclose(ours.weights, theirs, atol=1e-5)
 
@@ -118,7 +122,9 @@ def test_diagnostics_match_hand_calculations():
     objective = Objective([run], target, 1.0, "cpu")
     # 79 errors of 1, one of 4, and 20 beyond the cutoff. The slope is d (1 - (d / 10)²)².
     prediction = torch.tensor([[*[1.0] * 79, 4, *[20] * 20, 1e9]])
-    got = diagnostics.of_epoch(objective, prediction, objective.targets[:, :-1], torch.tensor([[0.5, 2, 9]]), torch.ones(1, 1), 1.0)
+    got = diagnostics.of_epoch(
+        objective, prediction, objective.targets[:, :-1], torch.tensor([[0.5, 2, 9]]), torch.ones(1, 1), 1.0
+    )
     assert {name: value.item() for name, value in got.items() if name != "loss"} == pytest.approx(
         {
             "rmse": np.sqrt(80.95),
@@ -135,11 +141,16 @@ def test_diagnostics_match_hand_calculations():
 
 def test_best_constants_are_the_mean_the_median_and_the_quantile():
     target = np.random.default_rng(0).lognormal(4, 0.5, 20_000)
-    got = [best_constant(registry.find_loss(label).bound(1), target) for label in ("mse", "mae", "pinball:quantile=0.9")]
+    got = [
+        best_constant(registry.find_loss(label).bound(1), target) for label in ("mse", "mae", "pinball:quantile=0.9")
+    ]
     assert got == pytest.approx([target.mean(), np.median(target), np.quantile(target, 0.9)], rel=0.005)
 
 
-@pytest.mark.parametrize(("loss", "learnable", "collapsed"), [(0.5, True, False), (0.97, True, True), (0.97, False, False), (2.1, False, True)])
+@pytest.mark.parametrize(
+    ("loss", "learnable", "collapsed"),
+    [(0.5, True, False), (0.97, True, True), (0.97, False, False), (2.1, False, True)],
+)
 def test_collapse_is_judged_against_the_constant_and_the_baselines(loss, learnable, collapsed):
     target = np.tile([1.0, -1.0], 50)
     ratio, verdict = against_constant(rulloss.losses.mse, loss, target, [target * (0.5 if learnable else 0)])
@@ -167,7 +178,11 @@ def test_amnl_has_about_three_million_parameters_at_its_published_size():
 
 def test_each_of_amnls_switches_changes_what_it_learns():
     switches = [{}, {"attention": False}, {"health": False}, {"rul_weight": 0.75}, {"aids": False}, {"ema": 0}]
-    plan = plan_of(small_fleet(units=6), settings={"model": "amnl", "epochs": 1, "width": 0.05}, parts=[{"settings": each} for each in switches])
+    plan = plan_of(
+        small_fleet(units=6),
+        settings={"model": "amnl", "epochs": 1, "width": 0.05},
+        parts=[{"settings": each} for each in switches],
+    )
     assert len({outcome_of(each).fits[0].prediction.tobytes() for each in plan.runs}) == len(switches)
 
 

@@ -16,7 +16,11 @@ from storage.readers import cmapss
 from storage.sources import Places, read_source
 from tests.helpers import cmapss_text, native_omni_text, query
 
-FILES = {"train_FD001.txt": cmapss_text([30, 41, 35]), "test_FD001.txt": cmapss_text([12, 20], 1), "RUL_FD001.txt": "7 \n150 \n"}
+FILES = {
+    "train_FD001.txt": cmapss_text([30, 41, 35]),
+    "test_FD001.txt": cmapss_text([12, 20], 1),
+    "RUL_FD001.txt": "7 \n150 \n",
+}
 
 
 @pytest.fixture
@@ -26,7 +30,9 @@ def folder(tmp_path, monkeypatch):
     for name, text in FILES.items():
         (folder / name).write_text(text)
         values = np.loadtxt(folder / name, ndmin=2)
-        monkeypatch.setitem(cmapss.NASA, ("FD001", name.split("_")[0].lower()), (len(values), cmapss.values_digest(values)))
+        monkeypatch.setitem(
+            cmapss.NASA, ("FD001", name.split("_")[0].lower()), (len(values), cmapss.values_digest(values))
+        )
     return folder
 
 
@@ -59,8 +65,14 @@ def test_gzip_and_nested_zips_give_the_same_rows(store, folder, tmp_path):
 
 
 def test_nasas_values_are_known_in_any_form_and_a_split_may_arrive_alone(store, folder, tmp_path):
-    table = pl.DataFrame(np.loadtxt(folder / "train_FD001.txt"), cmapss.COLUMNS).with_columns(label1=1).sample(fraction=1, shuffle=True, seed=0)
-    table.select(reversed(table.columns)).write_csv(tmp_path / "engines.csv", separator=";", decimal_comma=True, include_bom=True)
+    table = (
+        pl.DataFrame(np.loadtxt(folder / "train_FD001.txt"), cmapss.COLUMNS)
+        .with_columns(label1=1)
+        .sample(fraction=1, shuffle=True, seed=0)
+    )
+    table.select(reversed(table.columns)).write_csv(
+        tmp_path / "engines.csv", separator=";", decimal_comma=True, include_bom=True
+    )
     train_only = ingest(store, "cmapss", tmp_path / "engines.csv")
     with pytest.raises(UserError, match="FD001 has no test split"):
         prepare_fleet(train_only, "history", 0)
@@ -71,7 +83,11 @@ def test_nasas_values_are_known_in_any_form_and_a_split_may_arrive_alone(store, 
     ("name", "text", "message"),
     [
         ("train_FD001.txt", FILES["train_FD001.txt"][:-100], "line 106: .* cut or damaged"),
-        ("train_FD001.txt", "".join(FILES["train_FD001.txt"].splitlines(keepends=True)[:90]), "90 rows where NASA's has 106"),
+        (
+            "train_FD001.txt",
+            "".join(FILES["train_FD001.txt"].splitlines(keepends=True)[:90]),
+            "90 rows where NASA's has 106",
+        ),
         ("train_FD001.txt", FILES["train_FD001.txt"][:-5], "values that differ from NASA's"),
         ("RUL_FD001.txt", "7\n", "1 rows where NASA's has 2"),
         ("test_FD001.txt", "", "is empty"),
@@ -84,7 +100,9 @@ def test_a_damaged_file_is_refused_by_name(store, folder, name, text, message):
 
 
 def test_a_cut_gzip_is_refused(store, tmp_path):
-    (file := tmp_path / "omni2_2011.dat.gz").write_bytes(gzip.compress(native_omni_text(2011, range(300, 400)).encode())[:-30])
+    (file := tmp_path / "omni2_2011.dat.gz").write_bytes(
+        gzip.compress(native_omni_text(2011, range(300, 400)).encode())[:-30]
+    )
     with pytest.raises(UserError, match="cut short or damaged"):
         ingest(store, "omni", file)
 
@@ -105,7 +123,9 @@ def test_omni_merges_by_hour_and_the_newer_ingest_wins_where_it_speaks(store, tm
     file.write_text(native_omni_text(2011, [9999, 435, 9999, 9999], first_hour=2))
     ingest(store, "omni", file)
     assert [row[0] for row in query(store, "SELECT speed FROM omni ORDER BY time")] == [400, 999, None, 435, 440, None]
-    (file := tmp_path / "speed.csv").write_text("# made by CDAWeb\n#\nTIME_AT_CENTER_OF_HOUR,1AU_IP_PLASMA_SPEED_Km/s\n2011-01-01T00:30:00.000Z,405.000\n# end\n")
+    (file := tmp_path / "speed.csv").write_text(
+        "# made by CDAWeb\n#\nTIME_AT_CENTER_OF_HOUR,1AU_IP_PLASMA_SPEED_Km/s\n2011-01-01T00:30:00.000Z,405.000\n# end\n"
+    )
     ingest(store, "omni", file)
     assert query(store, "FROM omni ORDER BY time LIMIT 1") == [(datetime(2011, 1, 1), 405, 7.1, None, 5.5)]
 
@@ -121,7 +141,11 @@ def test_daily_means_are_refused_and_so_is_a_study_on_too_short_a_span(store, tm
 
 
 def test_the_real_data_has_its_published_counts_and_moments(store, real_data):
-    read = {each.name: each for kind in ("cmapss", "omni") for each in read_source(Source(kind), store, Places(real_data, True))}
+    read = {
+        each.name: each
+        for kind in ("cmapss", "omni")
+        for each in read_source(Source(kind), store, Places(real_data, True))
+    }
     for dataset in read.values():
         datasets.save(store, dataset)
     assert query(store, "SELECT count(DISTINCT unit), count(*) FROM cmapss GROUP BY subset, split ORDER BY subset, split DESC") == [
@@ -130,14 +154,23 @@ def test_the_real_data_has_its_published_counts_and_moments(store, real_data):
     moments = "count(*), count(speed), avg(speed), stddev(speed), median(speed), skewness(speed), kurtosis(speed)"
     [got] = query(store, f"SELECT {moments} FROM omni WHERE time >= '2011-01-01' AND time < '2021-09-01'")
     assert got == pytest.approx((93_504, 93_354, 413.92, 91.29, 393, 1.009, 0.681), abs=0.005)
-    assert [np.count_nonzero(prepare_fleet(read[name], "history", 0).answers.weight) for name in ("FD002", "FD004")] == [259, 248]
+    assert [
+        np.count_nonzero(prepare_fleet(read[name], "history", 0).answers.weight) for name in ("FD002", "FD004")
+    ] == [259, 248]
     answers = prepare_series(read["omni"], "omni", 0).answers
-    errors = [np.sqrt(np.nanmean((answers.baselines[name] - answers.truth) ** 2)) for name in ("persistence", "recurrence")]
+    errors = [
+        np.sqrt(np.nanmean((answers.baselines[name] - answers.truth) ** 2)) for name in ("persistence", "recurrence")
+    ]
     assert (answers.weight.sum(), *errors) == pytest.approx((18_893, 61.1, 83.6), abs=0.05)
 
     # Hours outside the period are not used, so they must not retrain anything.
-    revised = read["omni"].rows.with_columns(speed=pl.when(pl.col("time").dt.year() == 2022).then(500).otherwise("speed"))
-    keys = [[prepare_series(each, name, 0).problem.key for each in (read["omni"], replace(read["omni"], rows=revised))] for name in ("omni", "omni-latest")]
+    revised = read["omni"].rows.with_columns(
+        speed=pl.when(pl.col("time").dt.year() == 2022).then(500).otherwise("speed")
+    )
+    keys = [
+        [prepare_series(each, name, 0).problem.key for each in (read["omni"], replace(read["omni"], rows=revised))]
+        for name in ("omni", "omni-latest")
+    ]
     assert [old == new for old, new in keys] == [True, False]
 
 
@@ -157,7 +190,9 @@ def test_cmapss_as_people_saved_it(store, real_data, name, split, rows, final):
     with pytest.raises(UserError, match="--name"):
         ingest(store, "cmapss", file)
     got = ingest(store, "cmapss", file, name="part", split=split).rows
-    original = np.loadtxt(real_data / "cmapss" / f"{split}_{'FD003' if 'pandas' in name else 'FD001'}.txt.gz", max_rows=rows)
+    original = np.loadtxt(
+        real_data / "cmapss" / f"{split}_{'FD003' if 'pandas' in name else 'FD001'}.txt.gz", max_rows=rows
+    )
     assert np.array_equal(got.select(cmapss.COLUMNS).to_numpy(), original)
     assert got.group_by("unit", maintain_order=True).last()["rul"].to_list() == final
 
@@ -198,4 +233,7 @@ def test_an_omniweb_page_is_read_by_its_labels(store, tmp_path):
         "<B>Listing for omni2 data</B><hr><pre>Selected parameters:\n 1 sigma-V, km/s\n 2 SW Plasma Speed, km/s\n\n"
         "YEAR DOY HR  1  2\n2024  60  0  12.  450.\n2024  60  1 9999. 9999.\n</pre><hr>\n</BODY>"
     )
-    assert ingest(store, "omni", file).rows.select("time", "speed").rows() == [(datetime(2024, 2, 29, 0), 450), (datetime(2024, 2, 29, 1), None)]
+    assert ingest(store, "omni", file).rows.select("time", "speed").rows() == [
+        (datetime(2024, 2, 29, 0), 450),
+        (datetime(2024, 2, 29, 1), None),
+    ]

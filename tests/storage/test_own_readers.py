@@ -29,10 +29,25 @@ def read(tmp_path):
 def saved_somehow(table, random):
     """The same table under a random mix of the ways in which people save one."""
     separator = random.choice([",", ";", "\t", "|"])
-    table = table.sample(fraction=1, shuffle=True, seed=int(random.integers(99))).select(random.permutation(table.columns).tolist())
-    spelling = random.choice(["%Y-%m-%dT%H:%M:%S", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y %H:%M:%S", "%d %b %Y %H:%M", "%Y/%m/%d %H:%M", "%Y-%m-%d %H:%M:%S+00:00"])
+    table = table.sample(fraction=1, shuffle=True, seed=int(random.integers(99))).select(
+        random.permutation(table.columns).tolist()
+    )
+    spelling = random.choice(
+        [
+            "%Y-%m-%dT%H:%M:%S",
+            "%d/%m/%Y %H:%M",
+            "%m/%d/%Y %I:%M:%S %p",
+            "%d.%m.%Y %H:%M:%S",
+            "%d %b %Y %H:%M",
+            "%Y/%m/%d %H:%M",
+            "%Y-%m-%d %H:%M:%S+00:00",
+        ]
+    )
     text = table.rename(random.choice([str.upper, str.title, str])).write_csv(
-        separator=separator, decimal_comma=bool(random.integers(2)), datetime_format=spelling, quote_style=random.choice(["necessary", "always"])
+        separator=separator,
+        decimal_comma=bool(random.integers(2)),
+        datetime_format=spelling,
+        quote_style=random.choice(["necessary", "always"]),
     )
     lines = text.splitlines()
     lines.insert(int(random.integers(2, len(lines))), random.choice(["", "  ", separator * (table.width - 1)]))
@@ -42,14 +57,18 @@ def saved_somehow(table, random):
 
 
 @pytest.mark.parametrize("seed", range(25))
-@pytest.mark.parametrize(("table", "options"), [(fleet_table(), FLEET), (series_table(), SERIES)], ids=["fleet", "series"])
+@pytest.mark.parametrize(
+    ("table", "options"), [(fleet_table(), FLEET), (series_table(), SERIES)], ids=["fleet", "series"]
+)
 def test_any_way_of_saving_gives_the_same_dataset(read, table, options, seed):
     clean, other = read(table, options), read(saved_somehow(table, np.random.default_rng(seed)), options)
     assert other.rows.equals(clean.rows)
     assert other.shape == clean.shape
 
 
-@pytest.mark.parametrize(("table", "options"), [(fleet_table(), FLEET), (series_table(), SERIES)], ids=["fleet", "series"])
+@pytest.mark.parametrize(
+    ("table", "options"), [(fleet_table(), FLEET), (series_table(), SERIES)], ids=["fleet", "series"]
+)
 def test_parquet_xlsx_and_gzip_give_the_same_dataset(read, tmp_path, table, options):
     table.write_parquet(tmp_path / "made.parquet")
     table.write_excel(tmp_path / "made.xlsx", position="B3")
@@ -61,7 +80,10 @@ def test_parquet_xlsx_and_gzip_give_the_same_dataset(read, tmp_path, table, opti
 def test_a_fleet_keeps_its_values_and_says_what_it_left_out(read):
     table = fleet_table().with_row_index("no").with_columns(make=pl.lit("A"), remark=pl.format("seen {}x", "heat"))
     got = read(table, FLEET)
-    assert got.rows.select("unit", "time", "target", "input:heat", "input:site").rows() == table.select("pump", "hour", "rul", "heat", "site").rows()
+    assert (
+        got.rows.select("unit", "time", "target", "input:heat", "input:site").rows()
+        == table.select("pump", "hour", "rul", "heat", "site").rows()
+    )
     lives = sorted(table.group_by("pump").agg(pl.col("hour").max())["hour"])
     assert got.shape.cap == pytest.approx(0.6 * lives[5])
     assert got.notes[-2] == "inputs: heat, shake, site (categories)"
@@ -71,10 +93,14 @@ def test_a_fleet_keeps_its_values_and_says_what_it_left_out(read):
 def test_dates_uneven_steps_and_censored_units(read):
     last = pl.col("hour") == pl.col("hour").max().over("pump")
     table = fleet_table().filter((pl.col("hour") % 7 != 3) | last)
-    table = table.with_columns(day=datetime(2020, 1, 1) + pl.col("hour") * timedelta(days=1), broke=last & (pl.col("pump") < "P-08"))
+    table = table.with_columns(
+        day=datetime(2020, 1, 1) + pl.col("hour") * timedelta(days=1), broke=last & (pl.col("pump") < "P-08")
+    )
     got = read(table, FLEET, time=("day",), rul="", failed="broke", exclude=("rul", "hour"))
     assert got.shape.time_unit == "days"
-    assert got.rows["target"].to_list() == table.select(pl.when(pl.col("pump") < "P-08").then("rul")).to_series().to_list()
+    assert (
+        got.rows["target"].to_list() == table.select(pl.when(pl.col("pump") < "P-08").then("rul")).to_series().to_list()
+    )
     assert "8 with a known failure, 4 censored" in got.notes[0]
 
 
@@ -83,7 +109,14 @@ life = pl.col("hour").max().over("pump")
 
 @pytest.mark.parametrize(
     "disguise",
-    [pl.col("rul") * 60 + 5, pl.col("rul").clip(upper_bound=20), (pl.col("rul") <= 10).cast(int), pl.col("hour") / life, life, pl.when(pl.col("rul") < 9).then(pl.lit("bad")).otherwise(pl.lit("ok"))],
+    [
+        pl.col("rul") * 60 + 5,
+        pl.col("rul").clip(upper_bound=20),
+        (pl.col("rul") <= 10).cast(int),
+        pl.col("hour") / life,
+        life,
+        pl.when(pl.col("rul") < 9).then(pl.lit("bad")).otherwise(pl.lit("ok")),
+    ],
 )
 def test_the_target_in_disguise_is_refused_by_name(read, disguise):
     table = fleet_table().with_columns(health=disguise)
@@ -115,19 +148,34 @@ def with_cell(table, column, text, row=5):
         (fleet_table().with_columns(rul=3), FLEET, "constant"),
         (fleet_table().with_columns(pl.col("rul") * 60), FLEET, "unit of the time column"),
         (fleet_table().rename({"rul": "heat", "heat": "rul"}), FLEET, "--rename rul=heat --rename heat=rul"),
-        (with_cell(fleet_table(), "heat", "about 60"), FLEET, "row 6, column 'heat': 'about 60' is not a finite number"),
+        (
+            with_cell(fleet_table(), "heat", "about 60"),
+            FLEET,
+            "row 6, column 'heat': 'about 60' is not a finite number",
+        ),
         (with_cell(fleet_table(), "heat", "inf"), FLEET, "not a finite number"),
         (with_cell(fleet_table(), "hour", "4"), FLEET, "unit 'P-00' at 4 has repeated rows that disagree"),
         (with_cell(fleet_table().drop("rul"), "hour", "4"), FLEET | {"rul": ""}, "repeated rows that disagree"),
         (with_cell(fleet_table(), "pump", ""), FLEET, "row 6: 'pump' has no value"),
-        (fleet_table().with_columns(broke=pl.col("hour") % 20 == 5), FLEET | {"rul": "", "failed": "broke"}, "fails more than once"),
+        (
+            fleet_table().with_columns(broke=pl.col("hour") % 20 == 5),
+            FLEET | {"rul": "", "failed": "broke"},
+            "fails more than once",
+        ),
         (series_table().with_columns(load=1), SERIES, "constant"),
         (series_table(hours=50), SERIES, "at least 200"),
         (series_table(hours=280).write_csv(datetime_format="%d/%m/%Y %H:%M"), SERIES, "day first or month first"),
-        (series_table().select("when", load=pl.format("1,{}", pl.int_range(100, 1000))), SERIES, "thousands or decimals"),
+        (
+            series_table().select("when", load=pl.format("1,{}", pl.int_range(100, 1000))),
+            SERIES,
+            "thousands or decimals",
+        ),
         (with_cell(series_table(), "when", "2921-01-01 00:00:00"), SERIES, "a grid of"),
         (with_cell(series_table(), "when", "Total"), SERIES, "'Total' is not a time"),
-        *[(fleet_table(), FLEET | {"name": name}, "can't name a dataset") for name in ("a'b", "<script>", "=1+1", "$x_1$", "../x")],
+        *[
+            (fleet_table(), FLEET | {"name": name}, "can't name a dataset")
+            for name in ("a'b", "<script>", "=1+1", "$x_1$", "../x")
+        ],
         (fleet_table(), FLEET | {"name": "fd001"}, "built-in"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) and "\n" not in value else "",
@@ -137,9 +185,28 @@ def test_a_fault_gets_a_message_that_names_it(read, content, options, message):
         read(content, options)
 
 
+@pytest.mark.parametrize(
+    ("site", "encoding"), [("soë rüdô-duçvîdä", "utf-8"), ("俭李唬茶", "utf-8"), ("zürich €", "cp1252")]
+)
+def test_text_survives_its_encoding(read, site, encoding):
+    assert site in read(fleet_table().write_csv().replace("north", site).encode(encoding), FLEET).rows["input:site"]
+
+
+def test_numbers_that_stand_for_dates(read):
+    clean = series_table()
+    serials = clean.with_columns(when=(44_197 + pl.int_range(pl.len()) / 24).round(8))
+    with pytest.raises(UserError, match="--date-format serial"):
+        read(serials, SERIES)
+    assert read(serials, SERIES, date_format="serial").rows.equals(read(clean, SERIES).rows)
+    daily = clean.with_columns(when=datetime(2021, 1, 1) + pl.int_range(pl.len()) * timedelta(days=1))
+    assert read(daily.write_csv(datetime_format="%Y%m%d"), SERIES).rows.equals(read(daily, SERIES).rows)
+
+
 def test_an_ambiguity_is_resolved_by_its_flag(read):
     table = series_table(hours=280)
-    assert read(table.write_csv(datetime_format="%d/%m/%Y %H:%M"), SERIES, date_format="%d/%m/%Y %H:%M").rows.equals(read(table, SERIES).rows)
+    assert read(table.write_csv(datetime_format="%d/%m/%Y %H:%M"), SERIES, date_format="%d/%m/%Y %H:%M").rows.equals(
+        read(table, SERIES).rows
+    )
     doubtful = series_table().select("when", load=pl.format("1,{}", pl.int_range(100, 1000)))
     assert [read(doubtful, SERIES, decimal=mark).rows["target"][0] for mark in ".,"] == [1100, 1.1]
 
@@ -161,7 +228,11 @@ def test_monthly_data_keeps_one_step_a_month(read):
 
 @pytest.mark.parametrize(
     ("module", "limit", "value", "message"),
-    [(tables, "MAX_ROWS", 100, "rows, and the limit is 100"), (tables, "MAX_COLUMNS", 2, "3 columns"), (files, "MAX_BYTES", 20_000, "unpacks to more")],
+    [
+        (tables, "MAX_ROWS", 100, "rows, and the limit is 100"),
+        (tables, "MAX_COLUMNS", 2, "3 columns"),
+        (files, "MAX_BYTES", 20_000, "unpacks to more"),
+    ],
 )
 def test_input_past_a_limit_is_refused(read, monkeypatch, module, limit, value, message):
     monkeypatch.setattr(module, limit, value)
@@ -173,18 +244,35 @@ def test_real_fleets_and_series_give_their_published_figures(store, real_data):
     def read(kind, file, **options):
         return read_source(Source(kind, str(real_data / "samples" / file), "name", **options), store, Places())[0]
 
-    filters = {"unit": "Data_No", "time": ("Time",), "rul": "RUL", "test": str(real_data / "samples/fleets/filter_quality_test.csv.gz")}
+    filters = {
+        "unit": "Data_No",
+        "time": ("Time",),
+        "rul": "RUL",
+        "test": str(real_data / "samples/fleets/filter_quality_test.csv.gz"),
+    }
     with pytest.raises(UserError, match="swapped"):
         read("fleet", "fleets/filter_quality_train.csv.gz", **filters)
-    notes = read("fleet", "fleets/filter_quality_train.csv.gz", **filters, rename=("RUL=Dust_feed", "Dust_feed=RUL")).notes
+    notes = read(
+        "fleet", "fleets/filter_quality_train.csv.gz", **filters, rename=("RUL=Dust_feed", "Dust_feed=RUL")
+    ).notes
     assert [note.split(";")[0] for note in notes[:2]] == ["train: 35 units, 42,440 rows", "test: 20 units, 18,855 rows"]
-    drives = read("fleet", "fleets/backblaze_toshiba_last10.csv.gz", unit="serial_number", time=("date",), failed="failure")
+    drives = read(
+        "fleet", "fleets/backblaze_toshiba_last10.csv.gz", unit="serial_number", time=("date",), failed="failure"
+    )
     assert drives.notes[0].startswith("train: 534 units, 5,335 rows; 79 with a known failure, 455 censored")
-    assert read("fleet", "fleets/nasa_milling.csv.gz", unit="case", time=("time",)).notes[0].startswith("train: 16 units, 167 rows")
+    assert (
+        read("fleet", "fleets/nasa_milling.csv.gz", unit="case", time=("time",))
+        .notes[0]
+        .startswith("train: 16 units, 167 rows")
+    )
 
-    air = read("series", "series/beijing_pm25.csv.gz", time=("year", "month", "day", "hour"), target="pm2.5").rows["target"]
+    air = read("series", "series/beijing_pm25.csv.gz", time=("year", "month", "day", "hour"), target="pm2.5").rows[
+        "target"
+    ]
     assert (len(air), air.null_count(), round(air.mean(), 2)) == (43_824, 2_067, 98.61)
     with pytest.raises(UserError, match=r"\(4 such times"):
         read("series", "series/belgian_day_ahead_price.csv.gz", time=("Date",), target="Euro")
-    price = read("series", "series/belgian_day_ahead_price.csv.gz", time=("Date",), target="Euro", duplicates="mean").rows["target"]
+    price = read(
+        "series", "series/belgian_day_ahead_price.csv.gz", time=("Date",), target="Euro", duplicates="mean"
+    ).rows["target"]
     assert (len(price), price.min(), price.max(), (price < 0).sum()) == (42_091, -462.33, 871, 1_417)

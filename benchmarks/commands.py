@@ -1,0 +1,55 @@
+"""Timing the real command."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from storage.catalog import connect, open_store
+from storage.store import Store
+
+RULLOSS = Path(sys.executable).with_name("rulloss")
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    largest: float
+    """Peak resident GiB of any one process."""
+    together: float
+    """Peak resident GiB of all its processes at once."""
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.together:.2f} GiB in all, {self.largest:.2f} GiB in the largest process"
+
+
+def measured(store: Path, *arguments: object) -> Cost:
+    started, largest, together = time.perf_counter(), 0, 0
+    with psutil.Popen([RULLOSS, *map(str, arguments), "--store", store], stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                sizes = [each.memory_info().rss for each in (process, *process.children(recursive=True))]
+                largest, together = max(largest, *sizes), max(together, sum(sizes))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.25)
+    if process.returncode:
+        raise SystemExit(f"rulloss {arguments[0]} ended with status {process.returncode}")
+    return Cost(time.perf_counter() - started, largest / 2**30, together / 2**30)
+
+
+def quickest(store: Path, *arguments: str) -> float:
+    def once() -> float:
+        started = time.perf_counter()
+        subprocess.run([RULLOSS, *arguments, "--store", store], stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - started
+
+    return min(once() for _ in range(3))
+
+
+def query(store: Path, sql: str) -> list[tuple]:
+    with connect(open_store(Store(store))) as database:
+        return database.sql(sql).fetchall()

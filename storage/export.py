@@ -1,0 +1,30 @@
+"""One DuckDB file that stands alone, for someone who has neither the store nor rulloss."""
+
+import tempfile
+from pathlib import Path
+
+from rulloss.errors import UserError
+from storage.catalog import connect
+from storage.schema import VIEWS
+from storage.store import Store
+from storage.views import comments, literal
+
+LEFT_OUT = ("trajectories",)
+
+
+def export(store: Store, target: Path) -> None:
+    if target.exists() or not target.parent.is_dir():
+        raise UserError(f"{target} exists already, or its folder does not. Choose another file.")
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        with connect(store) as database:
+            draft = Path(folder, "export.duckdb")
+            database.sql(f"ATTACH {literal(str(draft))} AS export (READ_WRITE, STORAGE_VERSION 'v1.0.0')")
+            for name in VIEWS:
+                if name not in LEFT_OUT:
+                    script = [
+                        f"CREATE TABLE export.{name} AS FROM {name}",
+                        *comments("TABLE", f"export.{name}", VIEWS[name]),
+                    ]
+                    database.sql(";\n".join(script))
+            database.sql("DETACH export")
+        draft.rename(target)

@@ -1,0 +1,90 @@
+import json
+import zipfile
+from pathlib import Path
+
+import duckdb
+import pytest
+from markdown_it import MarkdownIt
+
+from flows.cli import main
+from rulloss.errors import UserError
+from rulloss.report.formats import markdown_text
+from storage.catalog import open_store
+from storage.schema import VIEWS
+from storage.store import Store
+from tests.helpers import blocks, query
+from tests.reference import DOCS
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    """A format 1 store, made elsewhere from simulated data: two nightly executions of a small stress map."""
+    folder = tmp_path_factory.mktemp("old")
+    zipfile.ZipFile(Path(__file__).with_name("format_1.zip")).extractall(folder)
+    return open_store(Store(folder / "store"))
+
+
+def test_a_format_1_store_opens_whole(old):
+    counts = json.loads((old.root.parent / "counts.json").read_text())
+    assert {view: query(old, f"SELECT count(*) FROM {view}")[0][0] for view in counts} == counts
+
+
+def test_its_reports_can_be_written_and_its_models_still_predict(old, capsys):
+    assert main(["report", "--store", str(old.root)]) == 0
+    figures = {file.stem for file in old.root.glob("reports/*/figures/*.png")}
+    assert {"fleet-stability-stress-map", "fleet-stability-breakdowns", "fleet-stability-loss-shapes"} <= figures
+    [(run_id,)] = query(old, "SELECT min(run_id) FROM results WHERE status = 'ok'")
+    capsys.readouterr()
+    assert main(["predict", run_id, str(old.root.parent / "test.csv"), "--every-step", "--store", str(old.root)]) == 0
+    again = [float(line.split(",")[3]) for line in capsys.readouterr().out.splitlines()[1:]]
+    assert again == pytest.approx(
+        [row[0] for row in query(old, f"SELECT prediction FROM predictions WHERE run_id = '{run_id}'")], abs=1e-2
+    )
+
+
+@pytest.mark.parametrize("sql", blocks(DOCS / "sql.md", "sql"), ids=lambda sql: sql[7:30])
+def test_the_queries_of_the_docs_give_rows(old, sql):
+    assert query(old, sql)
+
+
+def test_an_export_stands_alone_with_its_comments(old, tmp_path):
+    assert main(["export", str(tmp_path / "it's.duckdb"), "--store", str(old.root)]) == 0
+    with duckdb.connect(tmp_path / "it's.duckdb", config={"enable_external_access": False}) as database:
+        assert all(database.sql(sql).fetchall() for sql in blocks(DOCS / "sql.md", "sql"))
+    assert main(["export", str(tmp_path / "it's.duckdb"), "--store", str(old.root)]) == 2
+
+
+def test_every_view_and_column_has_a_comment_and_its_declared_type(old):
+    assert dict(query(old, "SELECT view_name, comment FROM duckdb_views() WHERE NOT internal")) == {
+        n: v.description for n, v in VIEWS.items()
+    }
+    columns = query(old, "SELECT table_name, column_name, data_type, comment FROM duckdb_columns() WHERE NOT internal")
+    assert sorted(columns) == sorted(
+        (n, column, *about) for n, view in VIEWS.items() for column, about in view.columns.items()
+    )
+
+
+def test_a_newer_store_is_refused(store):
+    (store.root / "store.json").write_text('{"format": 2}')
+    with pytest.raises(UserError, match="newer rulloss"):
+        open_store(store)
+
+
+def test_a_folder_in_other_use_is_not_taken_for_a_store(tmp_path):
+    (tmp_path / "runs").mkdir()
+    with pytest.raises(UserError, match="not a rulloss store"):
+        open_store(Store(tmp_path))
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_no_trace(store):
+    (file := store.root / "file").write_text("old")
+    with pytest.raises(OSError, match="full"), store.writing(file) as draft:
+        draft.write_text("half")
+        raise OSError("full")
+    assert (file.read_text(), list(store.staging.iterdir())) == ("old", [])
+
+
+def test_markdown_shows_a_users_text_as_it_is():
+    text = "![x](http://a.test) <b>*y*</b> | `z` &amp; \\"
+    [_, inline, _] = MarkdownIt().parse(markdown_text(text))
+    assert [(token.type, token.content) for token in inline.children] == [("text", text)]

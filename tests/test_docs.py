@@ -1,0 +1,59 @@
+import re
+import shlex
+from dataclasses import fields
+
+import pytest
+
+from flows.cli import app
+from rulloss.plan import check_study
+from rulloss.study import Claim, Study, load_study
+from rulloss.training.recipe import Recipe
+from rulloss.variants import Choices
+from storage.schema import SETTINGS
+from tests.helpers import blocks, outcome_of, plan_of, small_fleet
+from tests.reference import DOCS, pages
+
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def test_the_reference_tables_are_current():
+    for page, text in pages().items():
+        assert page.read_text("utf-8") == text, "run `make docs`"
+
+
+def test_every_setting_is_stored_and_every_key_of_a_study_is_documented():
+    assert set(SETTINGS) == {field.name for each in (Recipe, Choices) for field in fields(each)}
+    text = (DOCS / "studies.md").read_text("utf-8")
+    assert [
+        key for key in (*Study.model_fields, *Claim.model_fields) if not re.search(rf"`{key}\b|^{key} =", text, re.M)
+    ] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_parse(page):
+    text = page.read_text("utf-8")
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        assert (file := page.parent / (target or page.name)).exists()
+        assert not anchor or anchor in [
+            re.sub(r"[^\w-]", "", h.lower().replace(" ", "-"))
+            for h in re.findall(r"(?m)^#+ (.*)", file.read_text("utf-8"))
+        ]
+    for command in re.findall(
+        r"(?m)(?:^|^\$ |&& )rulloss ([^&>\n]*)", "".join(blocks(page, "sh") + blocks(page, "console"))
+    ):
+        app.parse_args(shlex.split(command, comments=True), exit_on_error=False)
+
+
+@pytest.mark.parametrize("text", blocks(DOCS / "studies.md", "toml"))
+def test_the_example_studies_are_sound(text, tmp_path):
+    (file := tmp_path / "study.toml").write_text(text)
+    check_study(load_study(str(file)))
+
+
+def test_the_example_plugin_trains_and_the_example_loop_runs(tmp_path):
+    plugin, loop = blocks(DOCS / "extending.md", "python")
+    (file := tmp_path / "mine.py").write_text(plugin)
+    plan = plan_of(small_fleet(), plugins=[file], losses=["dead_zone:width=3"], settings={"model": "Gru", "epochs": 12})
+    assert outcome_of(plan.runs[0]).status == "ok"
+    exec(loop, names := {})
+    assert names["loss"].item() == 25
