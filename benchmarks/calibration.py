@@ -22,7 +22,10 @@ ERRORS = {
     "squared error": "(prediction - truth) ^ 2",
     "NASA score": "exp(if(prediction < truth, (truth - prediction) / 13, (prediction - truth) / 10)) - 1",
 }
-RUNS = "SELECT DISTINCT run_id, dataset, loss, seed FROM results WHERE variant = 'default' AND model = 'causal' AND seed < 10"
+RUNS = (
+    "SELECT DISTINCT run_id, dataset, loss, seed FROM results WHERE variant = 'default' AND model = 'causal' "
+    "AND seed < 10"
+)
 
 
 def false_alarms(differences: np.ndarray, seeds: int, random: np.random.Generator) -> list[float]:
@@ -55,12 +58,14 @@ def main() -> None:
     random = np.random.default_rng(0)
     with connect(open_store(Store(Path(sys.argv[1]).resolve()))) as database:
         print(
-            "False alarms at a nominal 5%, worst of mae, huber and soft_asymmetric against mse: rulloss (t-test over seeds)"
+            "False alarms at a nominal 5%, worst of mae, huber and soft_asymmetric against mse: "
+            "rulloss (t-test over seeds)"
         )
         for dataset in ("FD001", "FD002"):
             for name, error in ERRORS.items():
                 rows = database.sql(
-                    f"SELECT loss, {error} AS error FROM predictions JOIN ({RUNS}) USING (run_id) WHERE dataset = '{dataset}' ORDER BY loss, seed, unit"
+                    f"SELECT loss, {error} AS error FROM predictions JOIN ({RUNS}) USING (run_id) WHERE dataset "
+                    f"= '{dataset}' ORDER BY loss, seed, unit"
                 ).pl()
                 by_loss = {
                     loss: part["error"].to_numpy().reshape(10, -1)
@@ -79,7 +84,8 @@ def main() -> None:
         print("Coverage of the 90% interval, for mse with seed 0")
         described = "SELECT DISTINCT dataset, kind, cap FROM study_datasets"
         for run_id, dataset, kind, cap in database.sql(
-            f"SELECT min(run_id), dataset, kind, cap FROM ({RUNS}) JOIN ({described}) USING (dataset) WHERE loss = 'mse' AND seed = 0 GROUP BY ALL ORDER BY dataset"
+            f"SELECT min(run_id), dataset, kind, cap FROM ({RUNS}) JOIN ({described}) USING (dataset) WHERE loss "
+            "= 'mse' AND seed = 0 GROUP BY ALL ORDER BY dataset"
         ).fetchall():
             held_out = database.sql(f"FROM predictions WHERE run_id = '{run_id}' ORDER BY step").pl()
             print(f"  {dataset}: {coverage(held_out, cap, kind == 'series', random):.1%}")

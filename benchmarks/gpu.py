@@ -39,10 +39,12 @@ def main() -> None:
         totals += seconds
         errors = [np.mean([rmse(outcome.fits[0].prediction) for outcome in each]) for each in (packed, single)]
         print(
-            f"{subset}: packed {seconds[0]:.1f} s, RMSE {errors[0]:.2f}; single {seconds[1]:.1f} s, RMSE {errors[1]:.2f}"
+            f"{subset}: packed {seconds[0]:.1f} s, RMSE {errors[0]:.2f}; "
+            f"single {seconds[1]:.1f} s, RMSE {errors[1]:.2f}"
         )
     print(
-        f"{4 * len(runs)} runs: packed {totals[0]:.1f} s, single {totals[1]:.1f} s: {totals[1] / totals[0]:.2f} times faster"
+        f"{4 * len(runs)} runs: packed {totals[0]:.1f} s, single {totals[1]:.1f} s: "
+        f"{totals[1] / totals[0]:.2f} times faster"
     )
 
 

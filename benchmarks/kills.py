@@ -31,8 +31,8 @@ STUDY = [
 CHECKS = {
     "a run is in some views only": """SELECT run_id FROM results EXCEPT (SELECT run_id FROM predictions
         INTERSECT SELECT run_id FROM epochs GROUP BY ALL HAVING count(*) = 10)""",
-    "a dataset is partial": """SELECT dataset, rows FROM datasets EXCEPT (SELECT subset, count(*) FROM cmapss GROUP BY ALL
-        UNION SELECT 'omni', count(*) FROM omni)""",
+    "a dataset is partial": """SELECT dataset, rows FROM datasets
+        EXCEPT (SELECT subset, count(*) FROM cmapss GROUP BY ALL UNION SELECT 'omni', count(*) FROM omni)""",
     "a study is still running": "FROM studies WHERE status = 'running'",
 }
 EVERYTHING = "SELECT bit_xor(hash(trajectories)), count(DISTINCT run_id) FROM trajectories"

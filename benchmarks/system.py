@@ -44,7 +44,8 @@ def workers(store: Path, data: Path) -> None:
         for n in (1, 2)
     )
     print(
-        f"70 runs on FD002: 1 worker {one.seconds:.1f} s, 2 workers {two.seconds:.1f} s: {one.seconds / two.seconds:.2f} times faster"
+        f"70 runs on FD002: 1 worker {one.seconds:.1f} s, 2 workers {two.seconds:.1f} s: "
+        f"{one.seconds / two.seconds:.2f} times faster"
     )
 
 
@@ -88,13 +89,15 @@ def rows(store: Path, _: Path) -> None:
             file := store.with_name("fleet.csv"), float_precision=4
         )
         print(
-            f"A fleet of {units:,} units, {len(table):,} rows and 14 sensors ({file.stat().st_size / 1e6:.0f} MB of CSV):"
+            f"A fleet of {units:,} units, {len(table):,} rows and 14 sensors "
+            f"({file.stat().st_size / 1e6:.0f} MB of CSV):"
         )
         print(
             f"  ingest: {measured(store, 'ingest', 'fleet', file, '--name', units, '--unit', 'unit', '--time', 'time')}"
         )
         print(
-            f"  2 runs of 5 folds: {measured(store, 'run', '--datasets', units, '--losses', 'mse,mae', '--seeds', 0, '--device', 'cpu')}"
+            "  2 runs of 5 folds: "
+            f"{measured(store, 'run', '--datasets', units, '--losses', 'mse,mae', '--seeds', 0, '--device', 'cpu')}"
         )
         [(run_id, rmse)] = query(store, f"SELECT run_id, rmse FROM results WHERE dataset = '{units}' AND loss = 'mse'")
         print(f"  predict (RMSE {rmse:.2f}): {measured(store, 'predict', run_id, file)}")
@@ -114,7 +117,8 @@ def compare(store: Path, _: Path) -> None:
         function, started = rulloss.compare, time.perf_counter()
         function(table)
         print(
-            f"compare, {len(table):,} rows: in Python {time.perf_counter() - started:.2f} s; command {measured(store, 'compare', file)}"
+            f"compare, {len(table):,} rows: in Python {time.perf_counter() - started:.2f} s; "
+            f"command {measured(store, 'compare', file)}"
         )
 
 

@@ -65,7 +65,8 @@ def main() -> None:
             cells = [f"{seconds:6.2f} s, RMSE {rmse:5.2f}" for seconds, rmse, *_ in (own, lightning, peer)]
             print(f"{subset}  {cells[0]} ({own[2] / (own[0] - own[2]):.1%})  {cells[1]}  {cells[2]}", flush=True)
     print(
-        f"Total {totals.round(2)} s: {totals[2] / totals[0]:.1f} times less than rul-datasets, {totals[1] / totals[0]:.2f} times less than under Lightning"
+        f"Total {totals.round(2)} s: {totals[2] / totals[0]:.1f} times less than rul-datasets, "
+        f"{totals[1] / totals[0]:.2f} times less than under Lightning"
     )
 
 

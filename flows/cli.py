@@ -307,7 +307,10 @@ def prune(
 
     with _reading(store) as opened:
         pruned = prune(opened, keep, days, dry_run)
-        what = f"{counted(len(pruned.studies), 'execution')} and {counted(pruned.runs, 'run')}, {pruned.size / 1e6:,.1f} MB"
+        what = (
+            f"{counted(len(pruned.studies), 'execution')} and {counted(pruned.runs, 'run')}, "
+            f"{pruned.size / 1e6:,.1f} MB"
+        )
         print(f"{'Would remove' if dry_run else 'Removed'} {what}.")
         if pruned.flow_run_ids and not dry_run:
             from flows.launch import flow_session
@@ -324,7 +327,7 @@ def _fail(message: object, status: int) -> int:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    # Importing torch and Prefect makes a million lasting objects. Collecting among them, then and at exit, takes seconds.
+    # torch and Prefect make very many lasting objects. Collecting among them, on import and at exit, takes seconds.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

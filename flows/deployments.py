@@ -151,7 +151,7 @@ def ingest(
 
     Args:
         kind: NASA's turbofans or solar wind, or your own fleet (units that run towards failure) or series.
-        path: The full path of a file on the server's machine. For NASA's data, empty means the data folder or a download.
+        path: A file's full path on the server's machine. For NASA's data, empty means the data folder or a download.
         name: The name for your own dataset.
         time: Your time column, or several with commas between them.
         unit: A fleet's column of unit ids.

@@ -78,7 +78,8 @@ def findings(table: Any, baseline: str, metrics: Sequence[str], margin: float, s
         if not run["unit"].equals(first["unit"]) or not np.allclose(run["truth"], truth, rtol=1e-5):
             raise UserError(
                 f"The run of {loss} with seed {seed} has other units or truths than that of {first_name[0]} with seed "
-                f"{first_name[1]} ({len(run):,} rows against {len(first):,}). Every run must be scored on the same rows."
+                f"{first_name[1]} ({len(run):,} rows against {len(first):,}). "
+                "Every run must be scored on the same rows."
             )
         prediction = run["prediction"].to_numpy(writable=True)
         sound = bool(np.isfinite(prediction).all())

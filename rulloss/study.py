@@ -126,7 +126,7 @@ class Study(Table):
         return list(dict.fromkeys(name for part in self.parts for name in part.datasets or self.datasets))
 
     def on_datasets(self, names: list[str]) -> Self:
-        """Each part keeps those of its datasets that are named. New ones go to the parts that name none, or the first."""
+        """Each part keeps its datasets that are named. New ones go to the parts that name none, or to the first."""
         new = [name for name in names if name not in self.dataset_names]
         takers = [part for part in self.parts if part.datasets is None] or self.parts[:1]
         parts = []

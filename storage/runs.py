@@ -100,7 +100,8 @@ def find(store: Store, start: str) -> str:
     found = [run_id for run_id in stored if run_id.startswith(start) and run_id != EMPTY]
     if len(found) != 1:
         raise UserError(
-            f"{len(found) or 'No'} stored runs have the id '{start}'. Find one with: rulloss sql \"SELECT run_id, dataset, loss, seed FROM results\""
+            f"{len(found) or 'No'} stored runs have the id '{start}'. Find one with: "
+            'rulloss sql "SELECT run_id, dataset, loss, seed FROM results"'
         )
     return found[0]
 

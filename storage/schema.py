@@ -191,7 +191,9 @@ VIEWS: dict[str, View] = {
         _STEPS,
         f"scored AND {_IN_A_STUDY}",
     ),
-    "trajectories": View("One row per test step of a run, scored or not.", "runs/*/predictions.parquet", _STEPS, _IN_A_STUDY),
+    "trajectories": View(
+        "One row per test step of a run, scored or not.", "runs/*/predictions.parquet", _STEPS, _IN_A_STUDY
+    ),
     "tuning": View(
         "One row per learning rate that a tuned run tried.",
         "runs/*/tuning.parquet",
@@ -293,8 +295,8 @@ VIEWS: dict[str, View] = {
         "distributions",
         "One row per study and dataset: the distribution of the training targets.",
         _STUDY | _DATASET
-        | {name: _number(f"Their {name.replace('_', ' ')}.") for name in ("mean", "median", "skewness", "excess_kurtosis")}
-        | {"sd": _number("Their standard deviation.")}
+        | {name: _number(f"Their {name}.") for name in ("mean", "median", "skewness")}
+        | {"excess_kurtosis": _number("Their excess kurtosis."), "sd": _number("Their standard deviation.")}
         | {name: _number(f"Share {name} mean ± SD.") for name in ("below", "within", "above")}
         | {
             "bin_centres": ("DOUBLE[]", "The histogram's bins."),
@@ -345,7 +347,10 @@ VIEWS: dict[str, View] = {
     **_analysis(
         "changes",
         "One row per change since the last nightly execution of the same study.",
-        _STUDY | _DATASET | {"kind": _text("data, verdict, metric, recheck or none."), "change": _text("What changed, in words.")},
+        _STUDY | _DATASET | {
+            "kind": _text("data, verdict, metric, recheck or none."),
+            "change": _text("What changed, in words."),
+        },
     ),
 }  # fmt: skip
 ANALYSIS = [name for name, view in VIEWS.items() if "/analysis/" in view.files]

@@ -35,7 +35,8 @@ def _check_name(source: Source, store: Store) -> None:
     name, table = source.name, "cmapss" if source.kind == "cmapss" else "records"
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
         raise UserError(
-            f"'{name}' can't name a dataset. Use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit."
+            f"'{name}' can't name a dataset. "
+            "Use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit."
         )
     if name.casefold() in map(str.casefold, BUILT_IN):
         raise UserError(f"'{name}' is the name of a built-in dataset. Choose another --name.")

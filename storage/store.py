@@ -109,7 +109,8 @@ class Store:
             return False
         if (found := json.loads(marker.read_text())["format"]) > FORMAT:
             raise UserError(
-                f"{self.root} was written by a newer rulloss (store format {found}; this one reads {FORMAT}). Upgrade rulloss."
+                f"{self.root} was written by a newer rulloss (store format {found}; this one reads {FORMAT}). "
+                "Upgrade rulloss."
             )
         return True
 

@@ -69,7 +69,8 @@ def resolved(compute: Compute) -> Compute:
             for address, found in client.run(environment, on_error="return").items():
                 if found != environment():
                     raise UserError(
-                        f"The worker {address} has {found}, but this machine has {environment()}. Install the same versions on both."
+                        f"The worker {address} has {found}, but this machine has {environment()}. "
+                        "Install the same versions on both."
                     )
             with_gpu = [address for address, worker in workers.items() if worker["resources"].get("GPU")]
             found = client.run(free_gpu_bytes, workers=with_gpu).values() if with_gpu else ()

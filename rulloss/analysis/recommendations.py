@@ -71,5 +71,8 @@ def recommend(
             "No loss beats a constant on held-out data: there is no skill to compare, and no loss to recommend.",
         )
     elif winner:
-        text = f"The {winner} baseline wins: {number(simple[winner])}, against {number(sign * means[ranked[0]])} for the best loss. {text}"
+        text = (
+            f"The {winner} baseline wins: "
+            f"{number(simple[winner])}, against {number(sign * means[ranked[0]])} for the best loss. {text}"
+        )
     return {"metric": metric.name, "title": metric.title, "loss": loss, "winning_baseline": winner, "advice": text}

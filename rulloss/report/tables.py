@@ -113,7 +113,10 @@ def of_variant(found: Findings) -> list[Table]:
         for r in found["leans"].rename({"bias_low": "low", "bias_high": "high"}).iter_rows(named=True)
     ]
     for t in found["distributions"].iter_rows(named=True):
-        caption = f"Lean and bias. Targets: mean {number(t['mean'])}, SD {number(t['sd'])}; {t['below']:.0%} below, {t['within']:.0%} within and {t['above']:.0%} above mean ± SD"
+        caption = (
+            f"Lean and bias. Targets: mean {number(t['mean'])}, SD {number(t['sd'])}; "
+            f"{t['below']:.0%} below, {t['within']:.0%} within and {t['above']:.0%} above mean ± SD"
+        )
         tables.append(Table("leans", caption, leans, found["leans"], True))
     return [table for table in tables if table.rows]
 

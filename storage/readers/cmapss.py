@@ -70,7 +70,8 @@ def _nasa_columns(table: Table) -> list[str]:
             return list(filter(None, by_name))
     if len(names) < len(COLUMNS):
         raise UserError(
-            f"{table.name} has {len(names)} data columns, and C-MAPSS has {len(COLUMNS)}: unit, cycle, 3 settings and 21 "
+            f"{table.name} has {len(names)} data columns, and C-MAPSS has {len(COLUMNS)}: "
+            "unit, cycle, 3 settings and 21 "
             "sensors. If it is cut or damaged, get it again; for other columns, use `rulloss ingest fleet`."
         )
     if len(names) > len(COLUMNS):
@@ -131,7 +132,8 @@ def _part(file: File, source: Source) -> _Part:
             )
             fault = f"has {what} ({subset}, {stated_split.replace('rul', 'RUL')})"
         raise UserError(
-            f"{file.name} {fault}. If it is cut or damaged, get it again; to keep a part or an altered copy, give it a --name."
+            f"{file.name} {fault}. If it is cut or damaged, get it again; "
+            "to keep a part or an altered copy, give it a --name."
         )
     if not known and stated_split not in ("train", "test") and table.cells.width > 2:
         raise UserError(

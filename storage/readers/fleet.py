@@ -90,13 +90,17 @@ def _rul_unit(rows: pl.DataFrame, source: Source, dated: bool, file: str) -> str
         )
     if np.isfinite(rate):
         raise UserError(
-            f"{file}: '{source.rul}' falls by 1 while '{source.time[0]}' rises by {rate:g}{' s' if dated else ''}. RUL must "
+            f"{file}: '{source.rul}' falls by 1 while '{source.time[0]}' rises by "
+            f"{rate:g}{' s' if dated else ''}. RUL must "
             "be in the unit of the time column: convert it, or name the column that it counts in with --time."
         )
     others = _countdowns(rows)
     mend = "Name the true RUL with --rul."
     if others:
-        mend = f"'{others[0]}' does. If the two are swapped, add --rename {source.rul}={others[0]} --rename {others[0]}={source.rul}"
+        mend = (
+            f"'{others[0]}' does. "
+            f"If the two are swapped, add --rename {source.rul}={others[0]} --rename {others[0]}={source.rul}"
+        )
     raise UserError(f"{file}: '{source.rul}' does not count down as time passes. {mend}")
 
 
@@ -110,7 +114,8 @@ def _with_target(rows: pl.DataFrame, time_per_unit: float, file: str) -> pl.Data
         spells = (flagged & ~flagged.shift(fill_value=False)).sum().over("unit")
         if len(again := rows.filter(spells > 1)):
             raise UserError(
-                f"{file}: unit '{again['unit'][0]}' fails more than once. Give each life, from one repair to the next failure, its own id."
+                f"{file}: unit '{again['unit'][0]}' fails more than once. "
+                "Give each life, from one repair to the next failure, its own id."
             )
         target = (time.filter(flagged).max().over("unit") - time) / time_per_unit
     else:
@@ -207,19 +212,24 @@ def read_fleet(source: Source) -> Dataset:
         units, failed = _counts(rows)
         if failed < (fewest := FOLDS if split == "train" else 2):
             raise UserError(
-                f"Too few failures: the {split} data has {units} units, of which {failed} failed, and at least {fewest} must have."
+                "Too few failures: "
+                f"the {split} data has {units} units, of which {failed} failed, and at least {fewest} must have."
             )
     alive = parts[0].filter(pl.col("target").fill_null(0) >= 0)
     life = _median_life(alive, per_unit)
     cap = source.cap or CAP_SHARE * life
     if not 0 < cap < np.inf or alive["target"].clip(upper_bound=cap).drop_nulls().n_unique() < 2:
         raise UserError(
-            f"{file}: with a cap of {cap:g} the target is constant, so there is nothing to learn. Check --cap, --unit and --time."
+            f"{file}: with a cap of {cap:g} the target is constant, so there is nothing to learn. "
+            "Check --cap, --unit and --time."
         )
     refuse_fleet_leaks(alive, inputs, file, source.keep, per_unit)
     uneven = " (uneven)" if (gaps / step - 1).abs().mean() > 0.01 else ""  # type: ignore[operator]
     notes.append(
-        f"step {records.spoken_step(step, dated)}{uneven}; median life {life:.6g}, RUL capped at {cap:.6g} {time_unit}".strip()
+        (
+            f"step {records.spoken_step(step, dated)}{uneven}; "
+            f"median life {life:.6g}, RUL capped at {cap:.6g} {time_unit}"
+        ).strip()
     )
     notes += [] if tested else [f"no test file: each run holds {FOLDS} fits, so that every failed unit is scored once"]
     origin = ", ".join(filter(None, (source.path, source.test)))

@@ -28,7 +28,8 @@ def _refuse(found: dict[str, str], file: str, keep: tuple[str, ...], hint: str =
     if found := {name: why for name, why in found.items() if why and name not in map(key, keep)}:
         what = "; ".join(f"'{name}' {why}" for name, why in found.items())
         raise UserError(
-            f"{file} has inputs that give the target away: {what}. Leave them out with --exclude {','.join(found)}{hint}. "
+            f"{file} has inputs that give the target away: {what}. "
+            f"Leave them out with --exclude {','.join(found)}{hint}. "
             "If they really are known at the time of each row, say so with --keep."
         )
 

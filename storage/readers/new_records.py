@@ -40,6 +40,7 @@ def read_new_records(
         rows, dated, _, _ = timed_rows(numbers, source, columns, dataset.shape.step)
     if dated != dataset.shape.dated:
         raise UserError(
-            f"{dataset.name} was timed by {'dates' if dataset.shape.dated else 'numbers'}, and {path} is not. Make them alike."
+            f"{dataset.name} was timed by {'dates' if dataset.shape.dated else 'numbers'}, and {path} is not. "
+            "Make them alike."
         )
     return rows

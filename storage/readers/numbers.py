@@ -94,6 +94,7 @@ def filled(column: pl.Series, table: Table) -> pl.Series:
     if column.has_nulls():
         row = column.is_null().arg_true()[0] + 1
         raise UserError(
-            f"{table.name}, data row {row}: '{column.name}' has no value. Fill it in, or remove the row if it is not data."
+            f"{table.name}, data row {row}: '{column.name}' has no value. "
+            "Fill it in, or remove the row if it is not data."
         )
     return column

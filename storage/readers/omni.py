@@ -178,5 +178,8 @@ def read_omni(files: list[File], source: Source, origin: str, stored: Dataset | 
     )
     for new, _ in read:
         rows = _merged(rows, new)
-    note = f"{len(rows):,} hours from {rows['time'][0]:%Y-%m-%d %H:%M} to {rows['time'][-1]:%Y-%m-%d %H:%M}, {rows['speed'].count():,} with a speed"
+    note = (
+        f"{len(rows):,} hours from {rows['time'][0]:%Y-%m-%d %H:%M} to {rows['time'][-1]:%Y-%m-%d %H:%M}, "
+        f"{rows['speed'].count():,} with a speed"
+    )
     return Dataset("omni", "omni", "series", rows, source, origin, checksum(*(each for _, each in read)), notes=(note,))

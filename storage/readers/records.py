@@ -69,7 +69,8 @@ def without_repeats(
         differ = groups.agg(pl.col(name).drop_nulls().n_unique() > 1 for name in must_agree)
         if len(clashes := differ.filter(pl.any_horizontal(must_agree)).sort(keys)):
             raise UserError(
-                f"{where(clashes.row(0, named=True))} has repeated rows that disagree ({len(clashes):,} such times in all). "
+                f"{where(clashes.row(0, named=True))} has repeated rows that disagree ({len(clashes):,} such "
+                "times in all). "
                 "Mend the file, or choose with --duplicates first, last or mean."
             )
 

@@ -42,7 +42,8 @@ def timed_rows(
     if steps > min(MAX_GRID, time.n_unique() / FULLNESS):
         raise UserError(
             f"{file} runs from {records.shown(first, dated)} to {records.shown(last, dated)} in steps of "
-            f"{records.spoken_step(step, dated)}: a grid of {steps:,} steps for {len(time):,} rows. The limit is {MAX_GRID:,} "
+            f"{records.spoken_step(step, dated)}: a grid of {steps:,} steps for {len(time):,} rows. "
+            f"The limit is {MAX_GRID:,} "
             f"steps, at least {FULLNESS:.0%} of them filled. Remove stray times, or average to a longer step."
         )
     place = ((time - first) / step).round().alias("place")
@@ -86,7 +87,8 @@ def read_series(source: Source) -> Dataset:
     seasons = source.season or (_seasons(step) if dated else ())
     if lead < 1 or min(seasons, default=1) < 1 or lead > len(grid) // 2:
         raise UserError(
-            f"--lead and --season count steps: they must be 1 or more, and the lead under half of the {len(grid):,} steps."
+            "--lead and --season count steps: "
+            f"they must be 1 or more, and the lead under half of the {len(grid):,} steps."
         )
     refuse_series_leaks(grid, inputs, table.name, source.keep, lead)
     validation, test = (grid["time"][index] - step / 2 for index in split_steps(len(grid)))
@@ -99,9 +101,13 @@ def read_series(source: Source) -> Dataset:
     notes = (
         f"{len(rows):,} rows from {records.shown(rows['time'][0], dated)} to {records.shown(rows['time'][-1], dated)}"
         + (f"; {merged:,} repeated rows merged" if merged else ""),
-        f"step {records.spoken_step(step, dated)}; {len(grid) - len(rows):,} absent steps, {rows['target'].null_count():,} empty targets"
+        (
+            f"step {records.spoken_step(step, dated)}; "
+            f"{len(grid) - len(rows):,} absent steps, {rows['target'].null_count():,} empty targets"
+        )
         + ("" if dated else "; the time is a plain number, so no calendar is used"),
-        f"lead {lead} steps; seasons {', '.join(map(str, seasons)) or 'none'}; test period from {records.shown(test + step / 2, dated)}",
+        f"lead {lead} steps; seasons {', '.join(map(str, seasons)) or 'none'}; "
+        f"test period from {records.shown(test + step / 2, dated)}",
         *input_notes,
     )
     rows = rows.with_columns(split=split.otherwise(pl.lit("train")))

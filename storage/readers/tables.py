@@ -141,7 +141,10 @@ def _fault(message: str) -> str:
     place = f", line {line[1]}" if line else ""
     if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
         found = "more" if int(counts[2]) > int(counts[1]) else counts[2]
-        return f"{place}: {found} fields where other lines have {counts[1]}. The file is cut or damaged; get it again, or mend that line."
+        return (
+            f"{place}: {found} fields where other lines have {counts[1]}. The file is cut or damaged; "
+            "get it again, or mend that line."
+        )
     return f"{place}: this is not a well-formed table. Check its quotes and separators, or save it again as CSV."
 
 

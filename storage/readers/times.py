@@ -59,7 +59,8 @@ def _dates(text: pl.Series, table: Table, date_format: str) -> pl.Series:
         best = max(attempts.values(), key=pl.Series.count, default=text.clear(1))
         row = best.is_null().arg_true()[0]
         raise UserError(
-            f"{table.name}, data row {row + 1}, column '{text.name}': '{text[row][:60]}' is not a time like the others. "
+            f"{table.name}, data row {row + 1}, column '{text.name}': "
+            f"'{text[row][:60]}' is not a time like the others. "
             "Mend or remove that row, or give the spelling with --date-format, such as '%d/%m/%Y %H:%M'."
         )
     for other in whole[1:]:

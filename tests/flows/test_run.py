@@ -63,7 +63,8 @@ def test_every_run_is_in_every_view_and_its_metrics_follow_from_its_predictions(
     again = "SELECT run_id, sqrt(avg((prediction - truth) ^ 2)) AS again FROM predictions GROUP BY ALL"
     [(runs, gap)] = query(
         store,
-        f"SELECT count(DISTINCT run_id), max(abs(rmse - again)) FROM results JOIN ({again}) USING (run_id) WHERE dataset LIKE '%wind'",
+        f"SELECT count(DISTINCT run_id), max(abs(rmse - again)) FROM results JOIN ({again}) USING (run_id) WHERE "
+        "dataset LIKE '%wind'",
     )
     assert (runs, gap) == (6, pytest.approx(0, abs=1e-9))
 

@@ -75,7 +75,10 @@ def test_a_study_started_from_the_form_completes_and_shows_its_plots(service, pa
     page.get_by_role("button", name="Submit").click()
     [flow_run] = eventually(lambda: page.wait_for_timeout(100) or flow_runs() - before)
     assert service.ending(flow_run) == "COMPLETED"
-    results = f"SELECT DISTINCT dataset, loss FROM results JOIN studies USING (study_id) WHERE flow_run_id = '{flow_run}' ORDER BY ALL"
+    results = (
+        f"SELECT DISTINCT dataset, loss FROM results JOIN studies USING (study_id) WHERE flow_run_id = '{flow_run}' "
+        "ORDER BY ALL"
+    )
     assert query(service.store, results) == [("simulated-fleet", "cubed"), ("simulated-fleet", "mse")]
     artifacts = {each["type"]: each for each in service.of("artifacts", flow_run)}
     assert (artifacts["progress"]["data"], "table" in artifacts) == (100, True)

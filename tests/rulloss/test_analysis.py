@@ -12,7 +12,7 @@ from rulloss.analysis.recommendations import recommend
 from rulloss.analysis.shapes import shape_of
 from rulloss.analysis.trials import Trial, summary
 from rulloss.metrics import METRICS, Score
-from tests.helpers import analysed, plan_of, small_fleet
+from tests.helpers import analysed, plan_of
 
 
 def arm(level, statuses=("ok",) * 5, seed=0):
@@ -73,7 +73,7 @@ def test_on_noise_no_loss_is_recommended():
 
 def test_variants_are_compared_like_losses():
     tables = analysed(
-        plan_of(small_fleet(), seeds="0-3", settings={"learning_rate": [0.02, 0.002], "epochs": 25, "blocks": 3})
+        plan_of(simulation.fleet(), seeds="0-3", settings={"learning_rate": [0.02, 0.002], "epochs": 8, "blocks": 3})
     )
     [row] = [row for row in tables["comparisons"] if row["metric"] == "rmse"]
     assert (row["factor"], row["variant"], row["baseline"], row["verdict"]) == (
@@ -95,7 +95,7 @@ def test_the_predicted_lean_and_the_measured_bias_agree_in_sign(skew):
 
 def test_the_stress_map_finds_failures_and_survivors_and_says_why():
     stress = {"rate_factors": [1, 1e6], "outliers": [0.2], "epoch_share": 0.25}
-    tables = analysed(plan_of(small_fleet(), losses=["mse", "mae"], stress=stress, settings={"blocks": 3}))
+    tables = analysed(plan_of(simulation.fleet(), losses=["mse", "mae"], stress=stress, settings={"blocks": 3}))
     broken = {(cell["loss"], cell["variant"]) for cell in tables["stress_cells"] if cell["broken"]}
     assert {
         ("mse", "outliers=0.2,outlier_sides=1"),
@@ -147,12 +147,14 @@ def test_shapes_of_mse_and_mae_are_the_published_ones():
         pl.DataFrame(shape_of(registry.find_loss(name), 1, 0, 125, 125)) for name in ("mse", "mae", "linear_weighted")
     )
     error = mse["error"].to_numpy()
-    assert pytest.approx(
-        np.stack([error**2, 2 * error, 0 * error + 2])
-    ) == mse.select("contribution", "slope", "curvature").to_numpy().T * 300
-    assert pytest.approx(
-        np.stack([abs(error), np.sign(error.round(9)), 0 * error])
-    ) == mae.select("contribution", "slope", "curvature").to_numpy().T * 300
+    assert (
+        pytest.approx(np.stack([error**2, 2 * error, 0 * error + 2]))
+        == mse.select("contribution", "slope", "curvature").to_numpy().T * 300
+    )
+    assert (
+        pytest.approx(np.stack([abs(error), np.sign(error.round(9)), 0 * error]))
+        == mae.select("contribution", "slope", "curvature").to_numpy().T * 300
+    )
     assert weighted["weight"].to_numpy() == pytest.approx(2 - weighted["rul"].to_numpy() / 125)
 
 

@@ -19,7 +19,10 @@ GRU = MODEL.format(layer="nn.GRU(n_inputs, width, batch_first=True)", output="se
 
 
 def loss(body, name="mine"):
-    return f"\n@rulloss.loss\ndef {name}(prediction, target, *, power=2):\n    d = prediction - target\n    return {body}\n"
+    return (
+        f"\n@rulloss.loss\ndef {name}(prediction, target, *, power=2):\n    d = prediction - target\n    "
+        f"return {body}\n"
+    )
 
 
 def plan_with(tmp_path, source, **study):

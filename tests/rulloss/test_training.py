@@ -187,6 +187,9 @@ def test_each_of_amnls_switches_changes_what_it_learns():
 
 
 def test_training_loads_nothing_but_torch_and_numpy():
-    code = "import sys, rulloss.losses, rulloss.models, rulloss.metrics, rulloss.training.runs, benchmarks.gpu; print(*sys.modules)"
+    code = (
+        "import sys, rulloss.losses, rulloss.models, rulloss.metrics, rulloss.training.runs, benchmarks.gpu; "
+        "print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"polars", "pydantic", "scipy", "duckdb", "prefect", "matplotlib"} & set(loaded)

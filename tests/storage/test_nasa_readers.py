@@ -124,7 +124,8 @@ def test_omni_merges_by_hour_and_the_newer_ingest_wins_where_it_speaks(store, tm
     ingest(store, "omni", file)
     assert [row[0] for row in query(store, "SELECT speed FROM omni ORDER BY time")] == [400, 999, None, 435, 440, None]
     (file := tmp_path / "speed.csv").write_text(
-        "# made by CDAWeb\n#\nTIME_AT_CENTER_OF_HOUR,1AU_IP_PLASMA_SPEED_Km/s\n2011-01-01T00:30:00.000Z,405.000\n# end\n"
+        "# made by "
+        "CDAWeb\n#\nTIME_AT_CENTER_OF_HOUR,1AU_IP_PLASMA_SPEED_Km/s\n2011-01-01T00:30:00.000Z,405.000\n# end\n"
     )
     ingest(store, "omni", file)
     assert query(store, "FROM omni ORDER BY time LIMIT 1") == [(datetime(2011, 1, 1), 405, 7.1, None, 5.5)]
@@ -148,8 +149,10 @@ def test_the_real_data_has_its_published_counts_and_moments(store, real_data):
     }
     for dataset in read.values():
         datasets.save(store, dataset)
-    assert query(store, "SELECT count(DISTINCT unit), count(*) FROM cmapss GROUP BY subset, split ORDER BY subset, split DESC") == [
-        (100, 20_631), (100, 13_096), (260, 53_759), (259, 33_991), (100, 24_720), (100, 16_596), (249, 61_249), (248, 41_214),
+    assert query(store, "SELECT count(DISTINCT unit), count(*) FROM cmapss GROUP BY subset, split ORDER BY "
+        "subset, split DESC") == [
+        (100, 20_631), (100, 13_096), (260, 53_759), (259, 33_991),
+        (100, 24_720), (100, 16_596), (249, 61_249), (248, 41_214),
     ]  # fmt: skip
     moments = "count(*), count(speed), avg(speed), stddev(speed), median(speed), skewness(speed), kurtosis(speed)"
     [got] = query(store, f"SELECT {moments} FROM omni WHERE time >= '2011-01-01' AND time < '2021-09-01'")

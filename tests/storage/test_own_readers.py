@@ -120,7 +120,7 @@ life = pl.col("hour").max().over("pump")
 )
 def test_the_target_in_disguise_is_refused_by_name(read, disguise):
     table = fleet_table().with_columns(health=disguise)
-    with pytest.raises(UserError, match="'health' .* --exclude health"):
+    with pytest.raises(UserError, match=r"'health' .* --exclude health"):
         read(table, FLEET)
     assert "health" not in read(table, FLEET, exclude=("Health",)).shape.inputs
     assert "health" in read(table, FLEET, keep=("health",)).shape.inputs

@@ -12,7 +12,7 @@ from rulloss.report.style import label_rows, legend, look, panels, plain
 @plot("variant")
 def lean_and_bias(found: Findings) -> Figure | None:
     """The training targets; the lean that they predict for each loss, which is its best constant less their mean; and
-    the bias measured, with its 95% interval. A model that explains much of the target leans far less than a constant."""
+    the bias measured, with its 95% interval. A model that explains much of the target leans far less."""
     if found["distributions"].is_empty():
         return None
     target, leans, unit = found["distributions"].row(0, named=True), found["leans"], plain(found.unit)
