@@ -53,6 +53,7 @@ def run(
     datasets: tuple[str, ...] = (),
     losses: tuple[str, ...] = (),
     seeds: str = "",
+    metrics: str = "",
     model: str | None = None,
     epochs: int | None = None,
     set: tuple[str, ...] = (),
@@ -73,18 +74,20 @@ def run(
         datasets: For example FD001,omni.
         losses: For example mse,mae,huber:delta=5.
         seeds: For example 0-9, or 42,123,456.
+        metrics: Those that get verdicts, for example rmse,nasa_score,huber.
         model: See `rulloss list models`.
         epochs: Passes over the training data.
         set: Any other setting, for example recipe=thorough,lead=6.
         no_reuse: Train stored runs again.
         dry_run: Only tell how many runs there are and how long they would take.
     """
-    from rulloss.parameters import parse_all
+    from rulloss.parameters import parse_all, split_labels
     from rulloss.study import load_study
 
     given = parse_all(",".join(set)) | {name: v for name, v in (("model", model), ("epochs", epochs)) if v is not None}
     chosen = load_study(study).overridden(",".join(datasets), ",".join(losses), seeds, given)
-    chosen = chosen.model_copy(update={"plugins": [*(file.absolute() for file in plugin), *chosen.plugins]})
+    plugins = [*(file.absolute() for file in plugin), *chosen.plugins]
+    chosen = chosen.model_copy(update={"plugins": plugins, "metrics": split_labels(metrics) or chosen.metrics})
 
     from flows import console
     from flows.launch import flow_session, places_of
@@ -137,6 +140,7 @@ def export(file: Path, /, *, store: StoreDir = DEFAULT_STORE) -> None:
 
     with _reading(store) as opened:
         export(opened, file)
+    print(f"Wrote {file}.")
 
 
 @app.command
@@ -224,6 +228,8 @@ def predict(
     level: Annotated[float, Share] = 0.9,
     every_step: bool = False,
     rename: Renames = (),
+    date_format: str = "",
+    decimal: str = "",
     plugin: Plugins = (),
     store: StoreDir = DEFAULT_STORE,
 ) -> None:
@@ -234,6 +240,8 @@ def predict(
         file: Each unit's history from its start, with the columns that the model was trained on.
         level: The share of true values that the interval should hold.
         every_step: Predict at every step of the file.
+        date_format: For ambiguous dates, as in ingest.
+        decimal: For ambiguous numbers, as in ingest.
     """
     from rulloss.plugins import load_plugin
     from rulloss.report.formats import write_csv
@@ -242,7 +250,8 @@ def predict(
     for each in plugin:
         load_plugin(each)
     with _reading(store) as opened:
-        rows = predictions.predict(opened, run_id, file, level, every_step, listed(rename))
+        options = {"rename": listed(rename), "date_format": date_format, "decimal": decimal}
+        rows = predictions.predict(opened, run_id, file, level, every_step, options)
     write_csv(sys.stdout, rows.columns, rows.iter_rows())
 
 

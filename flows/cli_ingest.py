@@ -25,6 +25,7 @@ class Own:
         duplicates: For repeated times whose rows disagree.
         date_format: For ambiguous dates, such as %d/%m/%Y; or serial for a spreadsheet's days, or number.
         decimal: For ambiguous numbers: the decimal mark, a point or a comma.
+        missing: Words that stand for a missing value, such as ERR.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Own:
     duplicates: Literal["first", "last", "mean"] | None = None
     date_format: str = ""
     decimal: str = ""
+    missing: tuple[str, ...] = ()
 
 
 def _ingest(store_dir: Path, data: Path | None = None, offline: bool = False, **given: Any) -> None:
@@ -127,7 +129,8 @@ def fleet(
         file: CSV, TSV, Parquet or xlsx, with one row per unit and time.
         unit: The column of unit ids.
         rul: The column of remaining life, in the unit of the time column.
-        failed: The column that flags failures. With neither this nor --rul, every unit fails at its last row.
+        failed: The column that flags failures, or COLUMN=VALUE. With neither this nor --rul, every unit fails at
+            its last row.
         test: A file of other units to score on. Without it, five folds score every failed unit once.
         cap: The largest RUL to predict; by default 0.6 of the median life.
     """

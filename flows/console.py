@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rulloss.datasets import BUILT_IN
 from rulloss.wording import counted, duration, number
 
 if TYPE_CHECKING:
@@ -104,11 +105,15 @@ def verdicts(store: "Store", study_id: str, page: Path, skip_warnings: int = 0) 
             + " (the view claims)."
         )
     default = Path(os.environ.get("RULLOSS_STORE", "rulloss-store")).resolve() == store.root
-    query = (
-        f"SELECT dataset, loss, metric, difference, low, high, verdict FROM comparisons WHERE study_id = '{study_id}'"
-    )
+    where = "" if default else f" --store {shlex.quote(str(store.root))}"
+    sound = found["results"].filter(status="ok").sort("seed")
+    advised = found["recommendations"].join(sound, ["dataset", "variant", "loss"], maintain_order="left_right")
+    for run in advised.unique("dataset", keep="first", maintain_order=True).head(MAX_SECTIONS).to_dicts():
+        if run["dataset"] not in BUILT_IN:
+            say(f"Use:    {_command()} predict{where} {run['run_id'][:10]} FILE   ({run['dataset']}, {run['loss']})")
+    columns = "dataset, loss, metric, difference, low, high, verdict"
     say(f"Report: {page}")
-    say(f'Try:    {_command()} sql{"" if default else f" --store {shlex.quote(str(store.root))}"} "{query}"')
+    say(f"Try:    {_command()} sql{where} \"SELECT {columns} FROM comparisons WHERE study_id = '{study_id}'\"")
 
 
 def _command() -> str:

@@ -53,6 +53,7 @@ class Source:
     duplicates: str = ""
     date_format: str = ""
     decimal: str = ""
+    missing: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

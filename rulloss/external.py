@@ -11,6 +11,7 @@ from rulloss.analysis.changes import Tables
 from rulloss.analysis.trials import Arms, Trial, summary
 from rulloss.errors import UserError, unknown
 from rulloss.metrics import METRICS, Metric
+from rulloss.parameters import split_labels
 from rulloss.sequences import Answers
 
 COLUMNS = ("loss", "seed", "unit", "truth", "prediction")
@@ -46,7 +47,10 @@ def _checked(table: Any) -> pl.DataFrame:
         raise UserError(
             "A comparison needs two or more losses and units, and a loss, seed, unit and truth on every row."
         )
-    return rows.sort(pl.col("unit").cast(pl.Float64, strict=False), "unit", "truth", maintain_order=True)
+    # The order of a series' blocks matters: that of their numbers, or else the one in which they come.
+    first_seen = pl.int_range(pl.len()).alias("row")
+    order = pl.col("unit").cast(pl.Float64, strict=False), pl.col("row").min().over("unit"), "truth"
+    return rows.with_columns(first_seen).sort(order, maintain_order=True)
 
 
 def _metric(name: str, answers: Answers) -> Metric:
@@ -121,6 +125,7 @@ def compare(
     the same. With `series`, the units are consecutive blocks of one series and each row weighs the same. `scale` is
     the size of one C-MAPSS cycle in your unit, for the NASA score. A run with a missing prediction counts as diverged.
     """
+    metrics = split_labels(metrics) if isinstance(metrics, str) else metrics
     rows = findings(table, baseline, metrics, margin, series, scale)["comparisons"]
     return (
         pl.DataFrame(rows, infer_schema_length=None)

@@ -98,7 +98,9 @@ def estimate(matrix: ndarray, neighbours: bool = False) -> Estimate:
     `neighbours` says that the units are consecutive blocks of a series. One column tests over seeds alone.
     """
     mean = float(matrix.mean())
-    if len(matrix) < 2 or not np.isfinite(matrix).all():
+    # A few counts that happen to tie show no spread, but are no proof: a sign test needs six.
+    tied = matrix.size < 6 and mean != 0 and (matrix == mean).all()
+    if len(matrix) < 2 or tied or not np.isfinite(matrix).all():
         return Estimate(mean, math.nan, math.nan, math.nan)
     size = float(np.abs(matrix).max()) or 1.0
     unit = _spread(matrix / size, neighbours)

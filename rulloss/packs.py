@@ -69,9 +69,13 @@ def packs_of(runs: list[Planned], device: str, workers: int, free_bytes: int = 0
     packs = []
     for same in alike.values():
         first, size = same[0], 1
-        seconds = estimate_seconds(
-            first.group.prepared.problem, first.run, device if torch.cuda.is_available() else "cpu"
-        )
+        try:
+            timed_on = device if torch.cuda.is_available() else "cpu"
+            seconds = estimate_seconds(first.group.prepared.problem, first.run, timed_on)
+        except Exception:
+            # The worker will meet the same error, and there it is retried and recorded.
+            seconds = 1.0
+        torch.cuda.empty_cache()
         if device == "cuda" and first.run.model.stackable:
             same.sort(key=lambda planned: planned.run.loss.label)
             most = _fitting(first.group.prepared.problem, first.run, free_bytes)

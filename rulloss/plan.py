@@ -10,6 +10,7 @@ from torch import from_numpy
 from rulloss.analysis.trials import RUN_STATISTICS
 from rulloss.datasets import Dataset
 from rulloss.errors import UserError, unknown
+from rulloss.inference import FEWEST_SEEDS
 from rulloss.metrics import METRICS, Metric, Score, mean
 from rulloss.parameters import Settings
 from rulloss.plugins import check_loss, check_model, load_plugin
@@ -92,7 +93,9 @@ def check_study(study: Study) -> None:
     if (count := sum(sizes)) > MAX_RUNS:
         raise UserError(f"This study has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it into several.")
     for part in study.parts:
-        list(variants(study, part, None))
+        for variant in variants(study, part, None):
+            if variant.cell and (both := variant.labels.keys() & variant.cell.labels.keys()):
+                raise UserError(f"A stress map varies {min(both)} itself, so the study can't sweep it too.")
     _baseline(study)
     for name in study.metrics:
         find_metric(name)
@@ -164,8 +167,12 @@ def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Pla
     ]
     if not runs:
         raise UserError(f"{notes[0]} Nothing is left to train.")
+    if min(len(set(part.seeds or study.seeds)) for part in study.parts) < FEWEST_SEEDS:
+        notes.append(f"A verdict needs at least {FEWEST_SEEDS} seeds, such as --seeds 0-4.")
     metrics = list({metric.name: metric for metric in map(find_metric, study.metrics)}.values())
     for group in groups.values():
-        if not any(metric.applies_to(group.prepared.answers) for metric in metrics):
-            raise UserError(f"None of the study's metrics applies to {group.dataset}. Add one that does, such as rmse.")
+        if not any(each.applies_to(group.prepared.answers) and each.better != "neither" for each in metrics):
+            raise UserError(
+                f"None of the study's metrics gives verdicts on {group.dataset}. Add one that does, such as rmse."
+            )
     return Plan(study, datasets, device, list(runs.values()), metrics, _baseline(study), notes)

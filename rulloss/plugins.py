@@ -1,6 +1,8 @@
 """A user's own losses and models: loading them, and trying them out before a study starts."""
 
+import inspect
 import linecache
+import re
 import tokenize
 import traceback
 from collections.abc import Iterator
@@ -50,8 +52,13 @@ def check_loss(loss: Loss, scale: float, targets: np.ndarray) -> None:
     target = torch.as_tensor(np.quantile(targets, np.linspace(0, 1, 9)), dtype=torch.float32).repeat(7, 1)
     prediction = (target + scale * torch.tensor([[-40], [-10], [-1], [0], [1], [10], [40]])).requires_grad_()
     function = loss.bound(scale)
+    first = next(iter(inspect.signature(loss.definition.function).parameters), "")
+    if re.fullmatch(r"y|gt|.*(true|truth|target|actual|label|observed).*", first, re.IGNORECASE):
+        raise UserError(f"{culprit} takes '{first}' first, but is called as (prediction, target). Swap the two.")
     with _blaming(culprit):
         value = function(prediction, target)
+        # The analysis calls it in double precision.
+        function(prediction.double(), target.double())
         if not isinstance(value, torch.Tensor) or value.shape != target.shape:
             raise UserError(f"{culprit} must return a tensor with one value per element. Leave out any mean or sum.")
         gradient = (
@@ -62,6 +69,8 @@ def check_loss(loss: Loss, scale: float, targets: np.ndarray) -> None:
         if (bad := ~(value.isfinite() & gradient.isfinite())).any():
             at = f"a prediction of {prediction[bad][0]:.4g} and a target of {target[bad][0]:.4g}"
             raise UserError(f"{culprit}, or its gradient, is not finite at {at}.")
+        if (value[[0, -1]].mean(1) < value[3].mean()).any():
+            raise UserError(f"{culprit} is lower for a large error than for an exact hit. Check its sign.")
         if not torch.allclose(function(prediction[:2, :3], target[:2, :3]), value[:2, :3], rtol=1e-3):
             raise UserError(f"{culprit} must treat each element on its own, but one value changes with the others.")
 
@@ -83,6 +92,8 @@ def check_model(model: Model, settings: Settings, n_inputs: int) -> nn.Module:
             raise UserError(f"{culprit} gives values that are not finite.")
         if not output.requires_grad:
             raise UserError(f"{culprit} has no gradient: its output must depend on trainable parameters.")
+        module.train()(inputs).sum().backward()
+        module.eval()
         # Moved off their initial values, since a layer that starts at zero would hide what flows through it.
         with torch.no_grad():
             for parameter in module.parameters():

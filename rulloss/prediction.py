@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
 from numpy import ndarray
 from torch import Tensor
 
@@ -23,6 +24,7 @@ STEPS_PER_BAND, MOST_BANDS = 45, 4
 class Trained:
     model: Model
     settings: Settings
+    seed: int
     scale: float
     cap: float | None
     preparations: list[dict[str, Any]]
@@ -31,6 +33,8 @@ class Trained:
 
     def predict(self, fold: int, inputs: ndarray, lengths: ndarray) -> ndarray:
         weights = self.weights[fold]
+        # What a model draws when it is built and does not train, such as a permutation, is not among its weights.
+        torch.manual_seed(self.seed)
         stack = Stack([self.model.function(inputs.shape[1], **self.settings)], "cpu")
         stack.load(0, weights)
         output = stack.predict(Sequences(inputs, np.full(len(inputs), np.nan), lengths))[0]

@@ -154,7 +154,7 @@ def models() -> dict[str, Model]:
 def find_loss(label: str) -> Loss:
     name, _, text = (part.strip() for part in label.partition(":"))
     if name not in losses():
-        raise unknown("loss", name, losses())
+        raise UserError(f"{unknown('loss', name, losses())} Your own needs @rulloss.loss and --plugin.")
     function = losses()[name].function
     known = parameters_of(function)
     given = checked(function, parse_all(text), f"the loss {name}")

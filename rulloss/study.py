@@ -188,7 +188,10 @@ def load_study(name: str) -> Study:
     """A built-in study by its name, or a TOML file by its path."""
     file = BUILT_IN / f"{name}.toml" if name in built_in_studies() else Path(name)
     if not file.is_file():
-        raise UserError(f"There is no file {name}.") if file.suffix else unknown("study", name, built_in_studies())
+        if file.suffix:
+            raise UserError(f"There is no file {name}.")
+        hint = f"For a file, write {name}.toml; for a dataset, --datasets {name}."
+        raise UserError(f"{unknown('study', name, built_in_studies())} {hint}")
     study = _validated(Study, {"name": file.stem} | _read(file), str(name))
     return study.model_copy(update={"plugins": [(file.parent / plugin).resolve() for plugin in study.plugins]})
 

@@ -15,6 +15,10 @@ LEFT_OUT = ("trajectories",)
 def export(store: Store, target: Path) -> None:
     if target.exists() or not target.parent.is_dir():
         raise UserError(f"{target} exists already, or its folder does not. Choose another file.")
+    if target.suffix not in (".duckdb", ".db"):
+        raise UserError(
+            f"An export is a DuckDB file, so name it {target.stem}.duckdb. For CSV, use `rulloss sql --csv`."
+        )
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         with connect(store) as database:
             draft = Path(folder, "export.duckdb")

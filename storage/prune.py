@@ -1,5 +1,6 @@
 """Freeing the space of old studies."""
 
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
@@ -31,7 +32,9 @@ def prune(store: Store, keep: int, days: float, dry_run: bool) -> Pruned:
             else:
                 used |= set(map(store.run, studies.results(store, study_id)["run_id"]))
             newer[state["name"]] += state["status"] == "completed"
-        runs = [folder for folder in store.root.glob("runs/*") if folder not in used]
+        # A young run that no study names is from one that was killed, and will be reused when that is run again.
+        oldest_kept = time.time() - timedelta(days).total_seconds()
+        runs = [each for each in store.root.glob("runs/*") if each not in used and each.stat().st_mtime <= oldest_kept]
         # Studies first, so that no view ever names a run that is gone.
         folders = [place(state["study_id"]) for state in old for place in (store.report, store.study)] + runs
         size = sum(file.stat().st_size for folder in folders for file in folder.rglob("*") if file.is_file())

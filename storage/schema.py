@@ -120,7 +120,7 @@ VIEWS: dict[str, View] = {
         },
     ),
     "records": View(
-        "One row per row of a user's or a simulated dataset. Its inputs are further columns of its Parquet file.",
+        "One row per row of a user's or a simulated dataset, without its inputs.",
         "data/records/*.parquet",
         _DATASET | {
             "split": _text("train, validation or test."),

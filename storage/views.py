@@ -20,8 +20,9 @@ def _select(name: str, view: View, root: Path) -> str:
     if name == "datasets":
         # A dataset's description is in its own file, so that one rename changes both this view and the rows.
         structure = "{" + ", ".join(f'"{column}": "{kind}"' for column, (kind, _) in view.columns.items()) + "}"
-        described = f"SELECT json_transform(decode(value), {literal(structure)}) AS d FROM parquet_kv_metadata({files})"
-        return f"SELECT d.* FROM ({described} WHERE key = 'rulloss')"
+        # The CASE keeps other metadata from being parsed when a query's filter is applied before ours.
+        described = f"json_transform(CASE WHEN key = 'rulloss' THEN decode(value) END, {literal(structure)}) AS d"
+        return f"SELECT d.* FROM (SELECT {described} FROM parquet_kv_metadata({files}) WHERE key = 'rulloss')"
     if view.files.startswith("runs/"):
         # The folder's name lets a query for one run skip the others' files.
         options = "hive_partitioning = true, hive_types_autocast = false"

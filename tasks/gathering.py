@@ -1,6 +1,7 @@
 """Getting a study its data. Nothing is written here, so a mistake found on the way leaves the store as it was."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from rulloss.datasets import BUILT_IN, CMAPSS_SUBSETS, SIMULATED, Dataset, Source, stored_name
 from rulloss.errors import UserError, unknown
@@ -16,8 +17,8 @@ STAND_INS = {"FD001": "simulated-fleet", "omni": "simulated-wind"}
 class Staged:
     """A source that has been read and found sound. A plain class, since Prefect would walk a dataclass's fields."""
 
-    def __init__(self, source: Source, store: Store, places: Places) -> None:
-        self.source, self.store, self.places = source, store, places
+    def __init__(self, source: Source, store: Store, places: Places, asked: bool = True) -> None:
+        self.source, self.store, self.places, self.asked = source, store, places, asked
         self.version = datasets.version(store)
         self.datasets = read_source(source, store, places)
 
@@ -40,19 +41,26 @@ def _source(name: str) -> Source:
     return Source("cmapss") if name in CMAPSS_SUBSETS else Source("omni")
 
 
+def _changed_since_ingest(dataset: Dataset, store: Store) -> bool:
+    files = [Path(path) for path in (dataset.source.path, dataset.source.test) if path and dataset.source.name]
+    return any(file.is_file() and file.stat().st_mtime_ns > datasets.version(store)[dataset.name] for file in files)
+
+
 def gather(study: Study, store: Store, places: Places, may_simulate: bool) -> Gathered:
     if study.own_datasets:
         study = study.on_datasets(
             [*study.dataset_names, *(name for name in store.dataset_files() if name not in BUILT_IN)]
         )
-    for name in set(study.dataset_names) - set(dataset_names(store)):
+    for name in {*study.dataset_names, *(name for claim in study.claims for name in claim.datasets)} - set(
+        dataset_names(store)
+    ):
         raise unknown("dataset", name, dataset_names(store))
     gathered, lacking = Gathered(study), {}
 
     def read(source: Source, name: str) -> Dataset:
         staged = next((each for each in gathered.staged if each.source == source), None)
         if staged is None:
-            gathered.staged.append(staged := Staged(source, store, places))
+            gathered.staged.append(staged := Staged(source, store, places, asked=False))
         for dataset in staged.datasets:
             if dataset.name == name:
                 return dataset
@@ -66,6 +74,10 @@ def gather(study: Study, store: Store, places: Places, may_simulate: bool) -> Ga
             # NASA's C-MAPSS and the simulated data never change.
             elif study.refresh and name not in (*CMAPSS_SUBSETS, *SIMULATED):
                 stored = read(stored.source, stored.name)
+            elif _changed_since_ingest(stored, store):
+                gathered.warnings.append(
+                    f"The file of {name} has changed since it was ingested. Ingest it again to use that."
+                )
         except UserError as error:
             if stored is not None:
                 gathered.warnings.append(

@@ -18,6 +18,9 @@ def store_datasets(staged: Staged) -> None:
         # What was read is merged with what was stored then, so another ingest since means reading again.
         now = datasets.version(store)
         if any(now.get(dataset.name) != staged.version.get(dataset.name) for dataset in staged.datasets):
+            if staged.source.name and not staged.asked:
+                # A study's own reading must not replace what its owner has just ingested under that name.
+                return
             staged.datasets = read_source(staged.source, store, staged.places)
         for dataset in staged.datasets:
             datasets.save(store, dataset)

@@ -27,7 +27,14 @@ def dask_setup(worker: Worker) -> None:
 
 
 def free_gpu_bytes() -> list[int]:
-    return [torch.cuda.mem_get_info(index)[0] for index in range(torch.cuda.device_count())]
+    def free(index: int) -> int:
+        try:
+            return torch.cuda.mem_get_info(index)[0]
+        except RuntimeError:
+            # It is too full even to ask, for now.
+            return 0
+
+    return [free(index) for index in range(torch.cuda.device_count())]
 
 
 def train_pack(plugin: str, runs: list[Run], device: str, expected_environment: str) -> list[Outcome]:

@@ -13,7 +13,8 @@ from rulloss.analysis import distribution, stability
 from rulloss.analysis.comparisons import UNKNOWN, reference
 from rulloss.analysis.trials import Arm, Row, Trials, broken, finished, matrices, mean_of
 from rulloss.inference import ALPHA, FEWEST_SEEDS, Estimate
-from rulloss.plan import Group, find_metric
+from rulloss.metrics import METRICS
+from rulloss.plan import Group
 from rulloss.registry import find_loss
 from rulloss.study import Claim
 from rulloss.wording import number
@@ -117,7 +118,7 @@ def _ranking(claim: Claim, group: Group, evidence: Evidence) -> Finding | None:
         f"{second} against {first}": _difference(group, [behind, ahead], claim.metric, True)
         for (first, ahead), (second, behind) in pairwise(zip(claim.order, arms, strict=True))
     }
-    direction = "higher" if find_metric(claim.metric).better == "lower" else "lower"
+    direction = "lower" if claim.metric in METRICS and METRICS[claim.metric].better == "higher" else "higher"
     verdicts = [verdict(each, direction) for each in pairs.values()]
     sign = 1 if direction == "higher" else -1
     weakest = min(

@@ -19,9 +19,10 @@ def has_skill(arms: Arms, column: str, constant_rmse: float) -> bool:
 
 
 def _gain(row: Row) -> str:
-    share = f"{abs(row['difference'] / row['baseline_value']):.1%}" if row["baseline_value"] else "far"
-    interval = f"95% interval of the difference {number(row['low'], True)} to {number(row['high'], True)}"
-    return f"{share} better than {row['baseline']} ({interval}, {p_value(row['p_adjusted'])})"
+    per_cent = math.copysign(100, row["difference"]) / abs(row["baseline_value"] or math.nan)
+    gain, low, high = (per_cent * row[name] for name in ("difference", "low", "high"))
+    interval = f"95% interval {min(low, high):.1f}% to {max(low, high):.1f}%"
+    return f"{gain:.1f}% better than {row['baseline']} ({interval}, {p_value(row['p_adjusted'])})"
 
 
 def _advice(arms: Arms, baseline: str, metric: Metric, rows: list[Row], ranked: list[str]) -> tuple[str | None, str]:

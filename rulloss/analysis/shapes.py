@@ -12,7 +12,11 @@ SAMPLES, POINTS = 300, 161
 def _derivative(value: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
     if not value.requires_grad:
         return torch.zeros_like(error)
-    return torch.autograd.grad(value.sum(), error, create_graph=True, materialize_grads=True)[0]
+    try:
+        return torch.autograd.grad(value.sum(), error, create_graph=True, materialize_grads=True)[0]
+    except RuntimeError:
+        # torch has no second derivative for some of its functions.
+        return torch.full_like(error, torch.nan)
 
 
 def shape_of(loss: Loss, scale: float, low: float, high: float, cap: float | None) -> list[Row]:

@@ -43,16 +43,25 @@ def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[obje
 
 
 def latex(table: "Table") -> str:
-    """A tabular for the booktabs package."""
+    """A table that shrinks to the line's width. Remarks are too long for a page, and stay in the CSV."""
 
-    def line(cells: Iterable[str]) -> str:
-        return (
-            " & ".join(re.sub(r"(?<![\w-])-(?=\d)", "$-$", cell.translate(str.maketrans(_LATEX))) for cell in cells)
-            + r" \\"
-        )
+    def text(cell: str) -> str:
+        return re.sub(r"(?<![\w-])-(?=\d)", "$-$", cell.translate(str.maketrans(_LATEX)))
 
-    head = [rf"\begin{{tabular}}{{{'l' * len(table.rows[0])}}}", r"\toprule", line(table.rows[0]), r"\midrule"]
-    return "\n".join([*head, *(line(row.values()) for row in table.rows), r"\bottomrule", r"\end{tabular}", ""])
+    columns = [title for title in table.rows[0] if title != "Note"]
+    sides = "".join("r" if re.match(r"[-+<–\d]", table.rows[0][title]) else "l" for title in columns)
+    header, *body = (
+        " & ".join(map(text, cells)) + r" \\" for cells in [columns, *(map(r.__getitem__, columns) for r in table.rows)]
+    )
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}",
+        rf"\begin{{table}}\centering\caption{{{text(table.caption)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        *(rf"\begin{{tabular}}{{{sides}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def markdown_text(text: object) -> str:

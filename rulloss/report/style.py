@@ -60,7 +60,8 @@ class Look:
 def look(loss: str, losses: list[str]) -> Look:
     """A built-in loss looks the same in every study. Any other takes a look that this study leaves free."""
     names = list(_COLOURS)
-    free = [index for index, name in reversed(list(enumerate(names))) if name not in losses]
+    # The darker colours first, and those of the core losses last.
+    free = [index for index in (7, 9, 13, 12, 10, 8, 11, 14, 6, 5, 4, 3, 2, 1, 0) if names[index] not in losses]
     others = [each for each in losses if each not in names]
     index = (
         names.index(loss)

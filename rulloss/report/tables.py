@@ -81,7 +81,7 @@ def of_variant(found: Findings) -> list[Table]:
         Table("summary", f"Mean ± SD over seeds. Errors are in {found.unit}.", _means(found, main, True), data),
         Table(
             "comparisons",
-            f"Differences from {''.join(compared['baseline'].head(1))}, and what would decide the rest",
+            f"Differences from {''.join(compared['baseline'].head(1))}",
             _comparisons(compared, {"Loss": "loss"}),
             compared,
             True,
@@ -93,15 +93,8 @@ def of_variant(found: Findings) -> list[Table]:
         ("training", "The course of training", course),
     ):
         if names:
-            tables.append(
-                Table(
-                    name,
-                    caption,
-                    _means(found, names, False),
-                    data.select("loss", *(f"^{n}_(mean|sd)$" for n in names)),
-                    True,
-                )
-            )
+            own = data.select("loss", *(f"^{each}_(mean|sd)$" for each in names))
+            tables.append(Table(name, f"{caption} (mean ± SD over seeds)", _means(found, names, False), own, True))
     leans = [
         {
             "Loss": r["loss"],

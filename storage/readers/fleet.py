@@ -1,5 +1,7 @@
 """A user's fleet: units that run towards failure."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -8,7 +10,7 @@ from rulloss.errors import UserError
 from rulloss.preparation.fleet_folds import FOLDS, Fleet
 from storage.readers import records
 from storage.readers.files import checksum
-from storage.readers.leaks import refuse_fleet_leaks
+from storage.readers.leaks import refuse_fleet_leaks, refuse_shared_units
 from storage.readers.numbers import Numbers, filled
 from storage.readers.tables import key
 from storage.readers.times import as_number, read_time
@@ -17,6 +19,7 @@ CAP_SHARE = 0.6
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t", "failed"), 1.0) | dict.fromkeys(
     ("0", "false", "no", "n", "f", "censored"), 0.0
 )
+_FLAG_NAME = re.compile(r"fail(ed|ure)?$|broke|censor|^event$")
 _SAME_UNIT = pl.col("unit") == pl.col("unit").shift()
 
 
@@ -25,13 +28,14 @@ def _whole(column: pl.Series) -> pl.Series:
     return column.cast(pl.String).str.replace(r"^(\d+)[.,]0+$", "${1}").str.normalize("NFC")
 
 
-def _flags(numbers: Numbers, name: str) -> pl.Series:
+def _flags(numbers: Numbers, option: str) -> pl.Series:
+    name, _, value = option.partition("=")
     cells = _whole(numbers.table.column(name)).str.to_lowercase().fill_null("0")
-    flags = cells.replace_strict(_FLAGS, default=None)
+    flags = (cells == value.strip().lower()).cast(pl.Float64) if value else cells.replace_strict(_FLAGS, default=None)
     if flags.has_nulls():
-        odd = cells.filter(flags.is_null())[0]
         raise UserError(
-            f"{numbers.table.name}: --failed takes a column of 0 and 1, or yes and no, but '{name}' holds '{odd}'."
+            f"{numbers.table.name}: '{name}' holds '{cells.filter(flags.is_null())[0]}', not 0 and 1 or yes and no. "
+            f"Say which value marks a failure, with --failed '{name}=VALUE'."
         )
     return flags
 
@@ -155,7 +159,7 @@ def read_fleet(source: Source) -> Dataset:
     file, checksums = numbers.table.name, [each.table.checksum for each in (numbers, tested) if each]
     for name in source.exclude:
         (tested if tested and tested.table.find(name) else numbers).table.column(name)
-    taken = [source.unit, *source.time, source.rul, source.failed, *source.exclude]
+    taken = [source.unit, *source.time, source.rul, source.failed.partition("=")[0], *source.exclude]
     # Training units that run to failure need no RUL column, though test units that stop early do.
     with_rul = bool(source.rul) and bool(
         numbers.table.find(source.rul) or not (tested and tested.table.find(source.rul))
@@ -172,6 +176,16 @@ def read_fleet(source: Source) -> Dataset:
     if with_rul:
         time_unit = _rul_unit(train, source, dated, file)
     inputs, input_notes = records.chosen_inputs(train, train.select(_SAME_UNIT).to_series(), source.exclude)
+    flags = [
+        n
+        for n in inputs
+        if _FLAG_NAME.search(n) and train[INPUT + n].n_unique() <= 3 and n not in map(key, source.keep)
+    ]
+    if flags and not (source.rul or source.failed):
+        raise UserError(
+            f"{file}: '{flags[0]}' looks like a failure flag, but every unit would be taken to have failed. "
+            f"Name it with --failed {flags[0]}, or leave it out with --exclude {flags[0]}."
+        )
     if not inputs:
         raise UserError(f"{file} has no column that can serve as an input; {input_notes[-1]}.")
 
@@ -186,14 +200,17 @@ def read_fleet(source: Source) -> Dataset:
             raise UserError(
                 f"One of {file} and {tested.table.name} has dates as its time, and the other numbers. Make them alike."
             )
-        if source.rul:
+        # A RUL on each unit's last row alone, as NASA gives it, can't be seen to count down.
+        if source.rul and (test["rul"].count() > test["unit"].n_unique() or (dated and not with_rul)):
             test_unit = _rul_unit(test, source, dated, tested.table.name)
             if with_rul and test_unit != time_unit:
                 raise UserError(
                     f"{file} counts RUL in {time_unit}, and {tested.table.name} in {test_unit}. Make them alike."
                 )
             time_unit = test_unit
-        elif not source.failed and (others := [name for name in _countdowns(test) if name in map(key, extra)]):
+        elif not (source.rul or source.failed) and (
+            others := [name for name in _countdowns(test) if name in map(key, extra)]
+        ):
             raise UserError(
                 f"{tested.table.name}: '{others[0]}' counts down like a RUL. Name it with --rul {others[0]}."
             )
@@ -215,6 +232,8 @@ def read_fleet(source: Source) -> Dataset:
                 "Too few failures: "
                 f"the {split} data has {units} units, of which {failed} failed, and at least {fewest} must have."
             )
+    if tested:
+        refuse_shared_units(parts[0], parts[1], tested.table.name, per_unit)
     alive = parts[0].filter(pl.col("target").fill_null(0) >= 0)
     life = _median_life(alive, per_unit)
     cap = source.cap or CAP_SHARE * life

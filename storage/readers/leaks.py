@@ -8,6 +8,7 @@ from rulloss.errors import UserError
 from storage.readers.tables import key
 
 SAME, _ROWS, _LEADS = 0.999, 200_000, 200
+MOST_LEVELS, FEWEST_MARKS = 20, 3
 
 
 def _alike(x: np.ndarray, y: np.ndarray) -> bool:
@@ -42,6 +43,10 @@ def refuse_fleet_leaks(
     rul, life = failed["target"].to_numpy(), (failed["target"] + failed["age"]).to_numpy()
 
     def why(column: pl.Series) -> str:
+        if column.n_unique() <= MOST_LEVELS:
+            levels = failed.group_by(column.name).agg(pl.col("target").max(), pl.len())
+            if len(levels.filter(pl.col("target") == 0, pl.col("len") >= FEWEST_MARKS).drop_nulls()):
+                return "has a value that only the rows of failure have"
         if column.dtype == pl.String:
             means = failed.select(pl.col("target").mean().over(column.name).round_sig_figs(9)).to_series()
             return "is a label made from the RUL" if _follows_from(means.to_numpy(), rul) else ""
@@ -70,3 +75,15 @@ def refuse_series_leaks(
         return f"is the target {ahead} steps later" if ahead else ""
 
     _refuse({name: why(sample[INPUT + name]) for name in inputs if sample[INPUT + name].dtype != pl.String}, file, keep)
+
+
+def refuse_shared_units(train: pl.DataFrame, test: pl.DataFrame, file: str, time_per_unit: float) -> None:
+    """Ids alone prove nothing, since many files number their units from 1. The same id and the same failure do."""
+    failure = (pl.col("time") + pl.col("target") * time_per_unit).last().round_sig_figs(9)
+    ends = [rows.drop_nulls("target").group_by("unit").agg(failure=failure) for rows in (train, test)]
+    shared = ends[1].join(ends[0], ["unit", "failure"])
+    if len(shared) > len(ends[1]) / 2 and shared["failure"].n_unique() > 1:
+        raise UserError(
+            f"{file} holds {len(shared)} of the training units, such as '{shared['unit'].sort()[0]}', so a model would "
+            "be tested on what it has learnt. Give it other units, or leave out --test."
+        )

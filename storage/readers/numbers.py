@@ -9,9 +9,16 @@ from rulloss.errors import UserError
 from storage.readers.tables import Table
 
 MOSTLY = 0.8
+_MISSING = ["-", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "None", "#N/A"]
+_MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 _SAMPLE = 2000
 _STYLES = {".": ",", ",": "."}
 """Each decimal mark, with the mark between thousands that goes with it."""
+
+
+def _known(cells: pl.Series) -> pl.Series:
+    """Only among numbers do these words mean a missing value. In text, "None" may be a category."""
+    return cells.set(cells.is_in(_MISSING).fill_null(False), None) if cells.dtype == pl.String else cells
 
 
 def _bare(cells: pl.Series) -> pl.Series:
@@ -42,7 +49,11 @@ class Numbers:
             raise UserError(f"--decimal takes '.' or ',', not '{decimal}'.")
         self.table, self.decimal = table, decimal
         if not decimal:
-            samples = [column.drop_nulls().head(_SAMPLE) for column in table.cells if column.dtype == pl.String]
+            samples = [
+                _known(column.drop_nulls().head(_SAMPLE)).drop_nulls()
+                for column in table.cells
+                if column.dtype == pl.String
+            ]
             cells = list(map(_bare, samples)) if any(each.str.contains(",").any() for each in samples) else []
             counts = [(len(each), *(_in_style(each, mark).count() for mark in _STYLES)) for each in cells]
             lead = sum(point - comma for size, point, comma in counts if max(point, comma) >= MOSTLY * size)
@@ -69,18 +80,25 @@ class Numbers:
     def _checked(self, cells: pl.Series, values: pl.Series) -> pl.Series:
         bad = (cells.is_not_null() & ~(values.abs() < 1e30).fill_null(False)).arg_true()
         if len(bad):
-            raise UserError(f"{self._place(cells, bad[0])} is not a finite number. Mend or empty that cell.")
+            mend = "Mend that cell, or name the word with --missing."
+            if len(bad) > 1:
+                mend = f"{len(bad):,} cells are like it. Check the column, mend them, or name the word with --missing."
+            raise UserError(f"{self._place(cells, bad[0])} is not a finite number. {mend}")
         return values
 
     def of(self, name: str) -> pl.Series:
-        cells = self.table.column(name)
+        cells = _known(self.table.column(name))
         return self._checked(cells, self._parsed(cells))
 
     def or_text(self, name: str) -> pl.Series:
         """Numbers if most of its values are, so that one stray word is reported and does not turn it into text."""
-        cells = self.table.column(name)
+        cells = _known(self.table.column(name))
         values = self._parsed(cells)
-        return self._checked(cells, values) if values.count() >= MOSTLY * cells.count() else as_category(cells)
+        return (
+            self._checked(cells, values)
+            if values.count() >= MOSTLY * cells.count()
+            else as_category(self.table.column(name))
+        )
 
     def complete(self, names: Iterable[str]) -> list[pl.Series]:
         return [filled(self.of(name), self.table) for name in names]

@@ -21,7 +21,7 @@ def opened(path: str, source: Source, rename: bool) -> Numbers:
     table = read_table(one_file(Path(path)), wanted)
     if not table.has_header and not any(map(table.find, wanted)):
         raise UserError(f"{table.name} has no header. Add one, or name its columns by place: column_1, column_2, ...")
-    return Numbers(table.renamed(renames), source.decimal)
+    return Numbers(table.renamed(renames).without(source.missing), source.decimal)
 
 
 def other_columns(table: Table, taken: Iterable[str]) -> list[str]:
@@ -71,7 +71,7 @@ def without_repeats(
             raise UserError(
                 f"{where(clashes.row(0, named=True))} has repeated rows that disagree ({len(clashes):,} such "
                 "times in all). "
-                "Mend the file, or choose with --duplicates first, last or mean."
+                "Check the columns named, mend the file, or choose with --duplicates first, last or mean."
             )
 
     def merge(name: str) -> pl.Expr:

@@ -22,8 +22,6 @@ from rulloss.errors import UserError, unknown
 from storage.readers.files import File
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 5_000_000, 500, 100_000_000
-MISSING = ["", "-", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "None", "#N/A"]
-MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEAD = 400
 _NOT_DATA = re.compile(r"\n(?:#(?:[ \t].*)?|[ \t]+|```.*)(?=\n)")
@@ -50,6 +48,15 @@ class Table:
         if found := self.find(name):
             return self.cells[found]
         raise unknown(f"column of {self.name}", name, self.cells.columns)
+
+    def without(self, words: Iterable[str]) -> "Table":
+        """With these words as missing values."""
+        text = pl.col(pl.String)
+        return (
+            replace(self, cells=self.cells.with_columns(pl.when(~text.is_in(list(words))).then(text)))
+            if words
+            else self
+        )
 
     def renamed(self, pairs: Iterable[str]) -> "Table":
         """All at once, so that two columns can swap names."""
@@ -173,7 +180,7 @@ def _headed(cells: pl.DataFrame, name: str, wanted: Iterable[str]) -> Table:
     )
     if header is None and first:
         header = max(range(first), key=lambda i: len(set(head[i]) - {""}))
-    body = cells[first:].with_columns(pl.when(~pl.all().is_in(MISSING)).then(pl.all()))
+    body = cells[first:]
     names = head[header] if header is not None else [""] * cells.width
     kept = [index for index, each in enumerate(names) if each or body[:, index].count()]
     names = [names[index] or f"column_{index + 1}" for index in kept]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from rulloss.errors import UserError
@@ -36,10 +37,20 @@ def _attempts(text: pl.Series) -> dict[str, pl.Series]:
     short = not day.str.contains(r"\d{4}").any()
     formats = [each.replace("%Y", "%y") for each in _DAYS[:-1]] if short else _DAYS
     dates = {each: day.str.to_date(each, strict=False) for each in formats}
+    if short:
+        # 21-01-15 may have its year first. That is a real doubt only if it brings the dates closer together.
+        year_first = day.str.to_date("%y/%m/%d", strict=False)
+        if all(_span(year_first) < _span(other) for other in dates.values() if not other.has_nulls()):
+            dates["%y/%m/%d"] = year_first
+    since_midnight = time.cast(pl.Duration("us"))
     return {
-        name: d.set((d.dt.year() < 1000).fill_null(False), None).cast(pl.Datetime("us")) + time.cast(pl.Duration("us"))
-        for name, d in dates.items()
+        name: each.set((each.dt.year() < 1000).fill_null(False), None).cast(pl.Datetime("us")) + since_midnight
+        for name, each in dates.items()
     }
+
+
+def _span(dates: pl.Series) -> float:
+    return float(np.ptp(dates.to_physical().to_numpy()))
 
 
 def _dates(text: pl.Series, table: Table, date_format: str) -> pl.Series:
@@ -66,8 +77,9 @@ def _dates(text: pl.Series, table: Table, date_format: str) -> pl.Series:
     for other in whole[1:]:
         if (rows := (other != whole[0]).arg_true()).len():
             raise UserError(
-                f"{table.name}, column '{text.name}': '{text[rows[0]]}' is ambiguous, since every date could be day "
-                "first or month first. Say which with --date-format, such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'."
+                f"{table.name}, column '{text.name}': '{text[rows[0]]}' is ambiguous, since the dates could be day "
+                "first or month first, or year first. "
+                "Say which with --date-format, such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'."
             )
     return whole[0]
 
@@ -104,9 +116,11 @@ def _numeric(values: pl.Series, table: Table, date_format: str) -> pl.Series:
             f"{table.name}, column '{values.name}': {values[0]:.10g} is ambiguous, since it may be a spreadsheet's "
             "number for a date. Say which with --date-format serial or --date-format number."
         )
-    if values.is_between(19_000_101, 20_991_231).all():
-        dates = values.cast(pl.String).str.to_datetime("%Y%m%d.0", time_unit="us", strict=False)
-        return values if dates.has_nulls() else dates
+    for digits in (6, 8, 10, 12, 14):
+        if values.is_between(1900 * 10 ** (digits - 4), 2100 * 10 ** (digits - 4)).all() and (values % 1 == 0).all():
+            whole = values.cast(pl.Int64).cast(pl.String) + "01000000"[digits - 6 :]
+            if not (dates := whole.str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False)).has_nulls():
+                return dates
     return values
 
 

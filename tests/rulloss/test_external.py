@@ -75,3 +75,13 @@ def test_intervals_cover_new_units_and_narrow_where_errors_are_small():
         for where in (pl.col("prediction") < 25, pl.col("prediction") > 100)
     )
     assert near < far / 2
+
+
+def test_blocks_with_names_keep_the_order_in_which_they_come():
+    table = predictions().with_columns(
+        prediction=pl.col("prediction") + (pl.col("loss") == "mine") * 9 * (pl.col("unit") / 8).sin()
+    )
+    named = table.with_columns(unit=pl.format("block {}", "unit"))
+    assert rulloss.compare(named, series=True, metrics="rmse").equals(
+        rulloss.compare(table, series=True, metrics="rmse")
+    )

@@ -109,3 +109,7 @@ def test_a_handful_of_units_that_carry_a_difference_are_counted():
     assert inference.carried_by_few(even) is None
     even[:, :2] = 80
     assert inference.carried_by_few(even) == 2
+
+
+def test_three_counts_that_tie_prove_nothing():
+    assert np.isnan(estimate(-np.ones((3, 1))).low)

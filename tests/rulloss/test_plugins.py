@@ -60,6 +60,8 @@ def test_editing_a_loss_changes_its_runs_and_no_others(tmp_path):
         (loss("d.detach() ** 2"), "no gradient"),
         (loss("(d > 0) * 1.0 + 0 * d"), "no gradient"),
         (loss("d**2 / d.abs().mean()"), "each element on its own"),
+        (loss("d"), "Check its sign"),
+        (loss("d**2").replace("(prediction, target", "(target, prediction"), "Swap the two"),
         (loss("undefined"), "failed at line 8: NameError"),
         (loss("d", name="mse"), "'mse' is built in"),
         ("def broken(:", "SyntaxError"),
@@ -84,6 +86,7 @@ def test_a_faulty_loss_is_refused_before_training(tmp_path, source, message):
         (GRU.replace("[..., 0]", ""), r"to \[3, 40\], but gave \[3, 40, 1\]"),
         (GRU.replace("[..., 0]", "[..., 0].detach()"), "no gradient"),
         (GRU.replace("[..., 0]", "[..., 0] / 0"), "not finite"),
+        (GRU.replace("[..., 0]", "[..., 0].sigmoid().add_(1)"), "inplace operation"),
     ],
 )
 def test_a_faulty_model_is_refused_before_training(tmp_path, source, message):

@@ -276,3 +276,51 @@ def test_real_fleets_and_series_give_their_published_figures(store, real_data):
         "series", "series/belgian_day_ahead_price.csv.gz", time=("Date",), target="Euro", duplicates="mean"
     ).rows["target"]
     assert (len(price), price.min(), price.max(), (price < 0).sum()) == (42_091, -462.33, 871, 1_417)
+
+
+def test_none_is_a_category_in_text_and_a_gap_among_numbers(read):
+    table = with_cell(fleet_table(), "heat", "None").with_columns(
+        alarm=pl.when(hour=3).then(pl.lit("Low")).otherwise(pl.lit("None"))
+    )
+    got = read(table, FLEET).rows
+    assert (got["input:alarm"][2:5].to_list(), got["input:heat"].null_count()) == (["none", "low", "none"], 1)
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d%H", "%Y%m%d%H%M%S", "%d/%m/%y %H:%M"])
+def test_compact_and_short_dates(read, spelling):
+    assert read(series_table().write_csv(datetime_format=spelling), SERIES).rows.equals(
+        read(series_table(), SERIES).rows
+    )
+
+
+def test_a_short_year_that_may_come_first_is_ambiguous(read):
+    with pytest.raises(UserError, match="year first"):
+        read(series_table().write_csv(datetime_format="%y-%m-%d %H:%M"), SERIES)
+
+
+def test_a_test_file_may_reuse_ids_and_give_only_last_ruls_but_not_hold_the_training_units(read, tmp_path):
+    other = fleet_table(seed=1).filter(pl.col("rul") >= 7)
+    other.with_columns(rul=pl.when(rul=7).then("rul")).write_csv(test := tmp_path / "test.csv")
+    assert (
+        read(fleet_table(), FLEET, test=str(test)).rows.filter(split="test")["target"].to_list()
+        == other["rul"].to_list()
+    )
+    fleet_table().gather_every(5).write_csv(test)
+    with pytest.raises(UserError, match="12 of the training units"):
+        read(fleet_table(), FLEET, test=str(test))
+
+
+def test_a_failure_flag_is_not_passed_over_and_may_be_a_word(read):
+    broke = (pl.col("rul") == 0) & (pl.col("pump") < "P-08")
+    with pytest.raises(UserError, match="--failed failure"):
+        read(fleet_table().with_columns(failure=broke).drop("rul"), FLEET, rul="")
+    table = (
+        fleet_table().with_columns(state=pl.when(broke).then(pl.lit("SEIZED")).otherwise(pl.lit("running"))).drop("rul")
+    )
+    with pytest.raises(UserError, match="only the rows of failure"):
+        read(table, FLEET, rul="")
+    assert "8 with a known failure, 4 censored" in read(table, FLEET, rul="", failed="State=seized").notes[0]
+
+
+def test_a_word_can_be_named_as_a_missing_value(read):
+    assert read(with_cell(fleet_table(), "heat", "ERR"), FLEET, missing=("ERR",)).rows["input:heat"].null_count() == 1

@@ -3,13 +3,14 @@ import zipfile
 from pathlib import Path
 
 import duckdb
+import polars as pl
 import pytest
 from markdown_it import MarkdownIt
 
 from flows.cli import main
 from rulloss.errors import UserError
 from rulloss.report.formats import markdown_text
-from storage.catalog import open_store
+from storage.catalog import connect, open_store
 from storage.schema import VIEWS
 from storage.store import Store
 from tests.helpers import blocks, query
@@ -62,6 +63,31 @@ def test_every_view_and_column_has_a_comment_and_its_declared_type(old):
     assert sorted(columns) == sorted(
         (n, column, *about) for n, view in VIEWS.items() for column, about in view.columns.items()
     )
+
+
+def test_every_view_can_be_filtered_on_each_column(old):
+    with connect(old) as database:
+        for name, view in VIEWS.items():
+            for column in view.columns:
+                counted = database.sql(f'SELECT count("{column}") FROM {name}').fetchall()
+                assert database.sql(f'SELECT count(*) FROM {name} WHERE "{column}" IS NOT NULL').fetchall() == counted
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows: rows.drop("heat"), "needs: heat"),
+        (lambda rows: rows.with_columns(heat=None), "'heat' is empty"),
+        (lambda rows: rows.with_columns(pl.col("heat") * 1.8 + 32), "another unit"),
+        (lambda rows: rows.with_columns(site=pl.lit("west")), "never had"),
+        (lambda rows: rows.filter(pl.col("hour") > 20), "whole history"),
+    ],
+)
+def test_predict_refuses_records_that_the_model_cannot_judge(old, tmp_path, capsys, change, message):
+    change(pl.read_csv(old.root.parent / "test.csv")).write_csv(tmp_path / "new.csv")
+    [(run_id,)] = query(old, "SELECT min(run_id) FROM results WHERE status = 'ok'")
+    assert main(["predict", run_id, str(tmp_path / "new.csv"), "--store", str(old.root)]) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_a_newer_store_is_refused(store):

@@ -72,9 +72,9 @@ def predicted_against_true(found: Findings) -> Figure | None:
     runs = found["predictions"].partition_by("loss")[:MAX_PANELS]
     if not runs:
         return None
-    columns = min(4, max(3, len(runs))) if len(runs) < 13 else 5
+    columns = min(4, len(runs)) if len(runs) < 13 else 5
     lines = math.ceil(len(runs) / columns)
-    figure, axes = panels(lines, columns, 0.4 + lines * 8.6 / columns, sharex=True, sharey=True)
+    figure, axes = panels(lines, columns, 0.4 + lines * 8.6 / max(columns, 2.5), sharex=True, sharey=True)
     low, high = np.quantile(runs[0]["truth"], [0, 1])
     for panel, run in zip(axes, runs, strict=False):
         points, many = run.gather_every(math.ceil(len(run) / MAX_POINTS)), len(run) > 500
