@@ -21,19 +21,25 @@ class Cost:
     largest: float
     """Peak resident GiB of any one process."""
     together: float
-    """Peak resident GiB of all its processes at once."""
+    """Peak GiB of all its processes at once, with shared libraries counted once."""
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.together:.2f} GiB in all, {self.largest:.2f} GiB in the largest process"
 
 
 def measured(store: Path, *arguments: object) -> Cost:
-    started, largest, together = time.perf_counter(), 0, 0
+    started, largest, together, most_resident = time.perf_counter(), 0, 0, 0.0
     with psutil.Popen([RULLOSS, *map(str, arguments), "--store", store], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
-                sizes = [each.memory_info().rss for each in (process, *process.children(recursive=True))]
-                largest, together = max(largest, *sizes), max(together, sum(sizes))
+                family = [process, *process.children(recursive=True)]
+                largest = max(largest, *(each.memory_info().rss for each in family))
+                # Slow to read, so only when it could be a new peak.
+                if (resident := sum(each.memory_info().rss for each in family)) > most_resident:
+                    most_resident, together = (
+                        1.01 * resident,
+                        max(together, sum(each.memory_full_info().pss for each in family)),
+                    )
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.25)
     if process.returncode:

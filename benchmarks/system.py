@@ -84,12 +84,12 @@ def runs(store: Path, _: Path) -> None:
 
 def rows(store: Path, _: Path) -> None:
     for units in (1_000, 10_100):
-        table = simulation.fleet(units=units, sensors=14).rows.filter(split="train").drop("split", "target")
+        table = simulation.fleet(units=units, sensors=24).rows.filter(split="train").drop("split", "target")
         table.rename(lambda name: name.removeprefix("input:")).write_csv(
             file := store.with_name("fleet.csv"), float_precision=4
         )
         print(
-            f"A fleet of {units:,} units, {len(table):,} rows and 14 sensors "
+            f"A fleet of {units:,} units, {len(table):,} rows and 24 sensors "
             f"({file.stat().st_size / 1e6:.0f} MB of CSV):"
         )
         print(

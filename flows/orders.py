@@ -1,8 +1,11 @@
 """An order for a study, with everything read and checked. It needs no server, so a mistake is reported at once."""
 
 from collections.abc import Container
+from dataclasses import replace
 
-from rulloss.packs import Pack, packs_of
+from distributed.system import MEMORY_LIMIT
+
+from rulloss.packs import Pack, packs_of, worker_bytes
 from rulloss.plan import Planned, check_study, make_plan
 from rulloss.study import Study
 from storage import runs
@@ -22,6 +25,9 @@ class Order:
         gathered = gather(study, store, places, may_simulate)
         self.staged, self.warnings = gathered.staged, gathered.warnings
         self.plan = make_plan(gathered.study, gathered.datasets, self.compute.device)
+        if not (compute.workers or compute.scheduler):
+            affordable = max(1, int(0.8 * MEMORY_LIMIT / worker_bytes(self.plan.runs)))
+            self.compute = replace(self.compute, workers=min(self.compute.workers, affordable))
 
     def stored_runs(self) -> dict[str, Planned]:
         return {each.run_id: each for each in self.plan.runs if self.reuse and runs.exists(self.store, each.run_id)}

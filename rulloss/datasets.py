@@ -55,6 +55,10 @@ class Source:
     decimal: str = ""
     missing: tuple[str, ...] = ()
 
+    @property
+    def columns(self) -> list[str]:
+        return [name.casefold() for name in (self.unit, *self.time, self.target)]
+
 
 @dataclass(frozen=True)
 class Shape:

@@ -49,6 +49,12 @@ def estimate_seconds(problem: Problem, run: Run, device: str) -> float:
     return one_fit * problem.folds * recipe.tune
 
 
+def worker_bytes(runs: list[Planned]) -> int:
+    """What a worker needs: torch, each dataset as it was sent and unpacked, and a fold of the largest."""
+    sizes = {each.group.prepared.problem.key: 4 * each.group.prepared.rows * each.group.n_inputs for each in runs}
+    return 2**29 + sum(sizes.values()) + 2 * max(sizes.values())
+
+
 def _fitting(problem: Problem, run: Run, free_bytes: int) -> int:
     """How many runs fit in a GPU's free memory, by a generous guess. The worker halves a pack that still does not."""
     data = problem.fold(0).train

@@ -1,7 +1,7 @@
 """From a study and its datasets to the list of runs. Every mistake in a study is found here, before any training."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 
 from numpy import ndarray
@@ -30,6 +30,7 @@ class Group:
     dataset: str
     variant: Variant
     prepared: Prepared
+    n_inputs: int
     model_settings: Settings
     recipe: Recipe
     settings: Settings
@@ -56,6 +57,7 @@ class Planned:
 class Plan:
     study: Study
     datasets: Mapping[str, Dataset]
+    """Without their rows, which are no longer needed and may be large."""
     device: str
     runs: list[Planned]
     metrics: list[Metric]
@@ -135,7 +137,7 @@ def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Pla
         recipe = recipe_of(variant, prepared.defaults, bool(getattr(module, "window", None)))
         lead = 0 if fleet else prepared.problem.fold(0).preparation["layout"]["lead"]
         settings = asdict(choices) | {"holdout": options[1], "lead": lead} | asdict(recipe) | own
-        return Group(name, variant, prepared, own, recipe, settings)
+        return Group(name, variant, prepared, n_inputs, own, recipe, settings)
 
     groups: dict[tuple[str, str], Group] = {}
     runs: dict[tuple[Group, str, int], Planned] = {}
@@ -175,4 +177,5 @@ def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Pla
             raise UserError(
                 f"None of the study's metrics gives verdicts on {group.dataset}. Add one that does, such as rmse."
             )
-    return Plan(study, datasets, device, list(runs.values()), metrics, _baseline(study), notes)
+    described = {name: replace(dataset, rows=dataset.rows.clear()) for name, dataset in datasets.items()}
+    return Plan(study, described, device, list(runs.values()), metrics, _baseline(study), notes)

@@ -101,6 +101,8 @@ class Answers:
 class Prepared:
     problem: Problem
     answers: Answers
+    rows: int
+    """Rows of a fleet, or steps of a series."""
     target_unit: str
     training_targets: ndarray
     defaults: Settings

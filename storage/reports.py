@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from rulloss.report.findings import Findings, drawn_runs, drawn_sections
+from rulloss.report.findings import Findings, drawn_runs, drawn_sections, thinned
 from storage import parquet, studies
 from storage.store import Store
 
@@ -17,7 +17,7 @@ def _of_runs(store: Store, view: str, runs: pl.DataFrame) -> pl.DataFrame:
     parts = []
     for run in runs.iter_rows(named=True):
         rows = parquet.read(store.run(run["run_id"]) / f"{view}.parquet")
-        rows = rows.filter("scored").drop("scored") if view == "predictions" else rows.drop("loss")
+        rows = thinned(rows.filter("scored").drop("scored")) if view == "predictions" else rows.drop("loss")
         parts.append(rows.with_columns(**{name: pl.lit(run[name]) for name in _LABELS}))
     empty = pl.DataFrame(schema={**parquet.frame(view, []).schema, **_LABELS})
     return pl.concat([empty, *parts], how="diagonal")

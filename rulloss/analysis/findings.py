@@ -51,7 +51,7 @@ def _of_dataset(plan: Plan, name: str, trials: Trials) -> Tables:
                 "kind": dataset.kind,
                 "simulated": dataset.simulated,
                 "source": dataset.origin,
-                "rows": len(dataset.rows) if prepared.series is None else len(prepared.series),
+                "rows": prepared.rows,
                 "scored_units": len(prepared.answers.names),
                 "content": digest(sorted({group.prepared.problem.key for group in groups})),
                 "target_unit": prepared.target_unit,

@@ -1,12 +1,13 @@
 """From the rows of C-MAPSS or of a user's fleet to a problem and its answers."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from rulloss.datasets import SECONDS_IN, Dataset
 from rulloss.errors import UserError
+from rulloss.fingerprint import digest
 from rulloss.preparation.columns import CMAPSS_INPUTS, categories_of, cmapss_as_records, encoded
 from rulloss.preparation.fleet_folds import (
     CMAPSS_CAP,
@@ -16,7 +17,7 @@ from rulloss.preparation.fleet_folds import (
     fleet_problem,
     tested_units,
 )
-from rulloss.sequences import Answers, Prepared
+from rulloss.sequences import Answers, Prepared, positions_in
 from rulloss.training.recipe import Recipe
 
 STEPS_PER_UNIT = 200
@@ -37,26 +38,24 @@ class Layout:
 
 def steps_of(rows: pl.DataFrame, layout: Layout) -> tuple[Fleet, pl.DataFrame]:
     """The rows come by unit, then by time. The table gives each step's unit, time and row number within the unit."""
-    values = [expr for name, categories in layout.inputs.items() for expr in encoded(name, categories)]
-    steps = rows.lazy().select(
-        "unit",
-        "time",
-        "target",
-        (pl.int_range(pl.len()).over("unit") + 1).alias("step"),
-        ((pl.col("time") - pl.col("time").first().over("unit")) / layout.time_per_unit).alias("age"),
-        *(value.forward_fill().over("unit").cast(pl.Float32).alias(f"value_{i}") for i, value in enumerate(values)),
-    )
-    if layout.rows_per_step > 1:
-        groups = steps.group_by(
-            "unit", ((pl.col("step") - 1) // layout.rows_per_step).alias("group"), maintain_order=True
-        )
-        steps = groups.agg(pl.col("time", "target", "step", "age").last(), pl.col("^value_.*$").mean())
-    table = steps.collect()
-    lengths = table["unit"].rle().struct.field("len").to_numpy().astype(np.int64)
-    matrix = table.select("^value_.*$").to_numpy(order="fortran") if values else np.empty((len(table), 0), np.float32)
-    return Fleet(matrix, table["age"].to_numpy(), table["target"].to_numpy(), lengths), table.select(
-        "unit", "time", "step"
-    )
+    lengths = rows["unit"].rle().struct.field("len").to_numpy().astype(np.int64)
+    position, time = positions_in(lengths), rows["time"].to_numpy()
+    first_row = np.arange(len(rows)) - position
+    last_of_step = np.flatnonzero(((position + 1) % layout.rows_per_step == 0) | (np.diff(first_row, append=-1) != 0))
+    columns = [column for name, categories in layout.inputs.items() for column in encoded(name, categories)]
+    # A column at a time, which keeps a large fleet's memory near that of the result.
+    values = np.empty((len(last_of_step), len(columns)), np.float32, order="F")
+    for index, column in enumerate(columns):
+        own = rows.select(column).to_series()
+        if own.has_nulls():
+            own = own.to_frame().select(pl.first().forward_fill().over(rows["unit"])).to_series()
+        if layout.rows_per_step > 1:
+            step = np.searchsorted(last_of_step, np.arange(len(rows)))
+            own = pl.DataFrame({"value": own, "step": step}).group_by("step", maintain_order=True).mean()["value"]
+        values[:, index] = own.to_numpy()
+    age, rul = (time - time[first_row]) / layout.time_per_unit, rows["target"].to_numpy()
+    fleet = Fleet(values, age[last_of_step], rul[last_of_step], -(-lengths // layout.rows_per_step))
+    return fleet, rows.select("unit", "time", step=position + 1)[last_of_step]
 
 
 def layout_of(dataset: Dataset, train: pl.DataFrame) -> Layout:
@@ -95,12 +94,15 @@ def prepare_fleet(dataset: Dataset, features: str, holdout: float) -> Prepared:
     lengths = np.concatenate([scored.lengths[part] for part in parts])
     last, uncapped = np.cumsum(lengths) - 1, scored.rul[order]
     weight = np.isin(np.arange(len(order)), last) * 1.0 if cmapss else np.repeat(1 / lengths, lengths)
+    names = labels["unit"].gather(order[last]).to_numpy()
+    # A stored run also holds the units' names, and the columns that `predict` asks for.
+    problem = replace(problem, key=digest(problem.key, names.tolist(), dataset.source.columns))
     by_fold = [problem.fold(index).test.baselines for index in range(problem.folds)]
     answers = Answers(
         kind="fleet",
         scale=problem.scale,
         cap=options.cap,
-        names=labels["unit"].gather(order[last]).to_numpy(),
+        names=names,
         unit=np.repeat(np.arange(len(lengths)), lengths),
         step=labels["step"].to_numpy()[order],
         truth=np.minimum(uncapped, options.cap),
@@ -112,4 +114,4 @@ def prepare_fleet(dataset: Dataset, features: str, holdout: float) -> Prepared:
     epochs = np.clip(Recipe.epochs, FEWEST_STEPS / steps_per_epoch, MOST_STEPS / steps_per_epoch)
     own_unit = dataset.shape.time_unit or (f"units of {dataset.source.time[0]}" if dataset.source.time else "cycles")
     targets = np.minimum(train.rul[np.isfinite(train.rul)], options.cap)
-    return Prepared(problem, answers, own_unit, targets, {"epochs": max(3, int(np.ceil(epochs)))})
+    return Prepared(problem, answers, len(rows), own_unit, targets, {"epochs": max(3, int(np.ceil(epochs)))})

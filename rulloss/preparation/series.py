@@ -120,7 +120,7 @@ def prepare_series(dataset: Dataset, name: str, lead: int) -> Prepared:
     preparation = {"layout": asdict(layout), "scaler": scaler}
     fold = Fold(sequences(train, target), sequences(validation, target), tested, preparation)
     key = digest(
-        grid.select(pl.col(pl.Float64)).to_numpy(), grid.select(pl.col(pl.String)).rows(), bounds, asdict(layout)
+        raw, grid["time"].to_numpy(), grid["target"].to_numpy(), bounds, asdict(layout), dataset.source.columns
     )
     scale = float(training_targets.std()) / SD_IN_CYCLES
     seconds = grid["time"].to_numpy()[lead:][test]
@@ -142,4 +142,4 @@ def prepare_series(dataset: Dataset, name: str, lead: int) -> Prepared:
     problem = Problem(key, "series", scale, None, 1, [fold].__getitem__)
     constant = float(np.sqrt(np.nanmean(np.square(target[validation] - mean))))
     defaults = RECIPE | {"epochs": epochs}
-    return Prepared(problem, answers, unit, training_targets, defaults, grid["target"].to_numpy(), constant)
+    return Prepared(problem, answers, len(grid), unit, training_targets, defaults, grid["target"].to_numpy(), constant)

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-MAX_DRAWN_SECTIONS, MAX_DRAWN_SEEDS, MAX_DRAWN_BREAKS = 12, 10, 6
+MAX_DRAWN_SECTIONS, MAX_DRAWN_SEEDS, MAX_DRAWN_BREAKS, MAX_POINTS = 12, 10, 6, 2000
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,10 @@ def drawn_runs(results: pl.DataFrame, sections: list[tuple[str, str]]) -> tuple[
     return pl.concat([curves, broken_examples(ordered)]).unique(["run_id", *by_loss]), sound.unique(
         by_loss, keep="first"
     )
+
+
+def thinned(steps: pl.DataFrame) -> pl.DataFrame:
+    return steps.gather_every(len(steps) // MAX_POINTS + 1)
 
 
 def broken_examples(results: pl.DataFrame) -> pl.DataFrame:

@@ -76,8 +76,9 @@ def fit(runs: list[Run], fold: Fold, scale: float, device: str, between_epochs: 
             average.lerp_(stack.state, (1 / optimizer.taken).clamp(min=1 - recipe.ema))
         return prediction.detach(), target, norm
 
-    # A user's loss may read a value back from the device, which a graph can't replay.
-    graphed = inputs.is_cuda and len(runs) > 1 and all(run.loss.definition.built_in for run in runs)
+    # A user's code may move a value to or from the device, which a graph can't replay.
+    built_in = all(run.model.built_in and run.loss.definition.built_in for run in runs)
+    graphed = inputs.is_cuda and len(runs) > 1 and built_in
     take: Step = Replayed(step) if graphed else step
     kept, lowest = average.clone(), torch.full((len(runs),), torch.inf, device=device)
     waited = torch.zeros_like(lowest)

@@ -1,5 +1,6 @@
 """The models of a pack as one: all their weights in a single [runs, weights] tensor."""
 
+import warnings
 from itertools import accumulate
 
 import torch
@@ -8,6 +9,9 @@ from torch.func import functional_call, vmap
 
 from rulloss.sequences import Sequences
 from rulloss.training.batching import Layout
+
+# cuDNN would like an LSTM's weights in a buffer of its own. They are in ours, which costs it one small copy a step.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
 class Stack:

@@ -100,10 +100,11 @@ def _delimiter(lines: list[str]) -> str | None:
     sniffer = csv.Sniffer()
     # A comma comes last, since it may be a decimal mark. DuckDB's sniffer would take it first.
     sniffer.preferred = ["\t", ";", "|", ","]
+    body = lines[len(lines) // 3 : -1] or lines
+    # Lines from far apart, so that what one unit's name contains is not taken for a separator.
+    sample = "".join(line[:20_000] for line in body[:: len(body) // 10 + 1]).replace("'", "")
     try:
-        return sniffer.sniff(
-            "".join(line[:20_000] for line in lines[len(lines) // 3 : -1][-30:] or lines), "\t;|,"
-        ).delimiter
+        return sniffer.sniff(sample, "\t;|,").delimiter
     except csv.Error:
         return None
 

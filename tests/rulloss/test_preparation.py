@@ -13,7 +13,7 @@ from rulloss.analysis.scoring import score_all
 from rulloss.datasets import Shape, Source
 from rulloss.errors import UserError
 from rulloss.preparation.columns import CMAPSS_INPUTS, cmapss_as_records
-from rulloss.preparation.fleet import prepare_fleet
+from rulloss.preparation.fleet import Layout, prepare_fleet, steps_of
 from rulloss.preparation.fleet_folds import Fleet, Options, find_regimes, fit_scaler, inputs_of
 from rulloss.preparation.series import prepare_series
 from rulloss.sequences import positions_in
@@ -119,6 +119,20 @@ def test_inputs_are_drift_baseline_and_age():
     assert baseline[[0, 2, 29, 39]] * values.std() + 19.5 == pytest.approx([0, 1, 14.5, 14.5], abs=1e-4)
     assert drift[[0, 2, 39]] * values.std() == pytest.approx([0, 1, 24.5], abs=1e-4)
     assert age[39] == 1
+
+
+def test_long_units_are_averaged_and_labelled_at_the_last_row_and_gaps_are_filled_within_a_unit():
+    rows = pl.DataFrame(
+        {
+            "unit": list("aaabb"),
+            "time": [10.0, 11, 13, 0, 1],
+            "target": [3.0, 2, 0, 1, 0],
+            "input:x": [1.0, 3, None, None, 8],
+        }
+    )
+    fleet, steps = steps_of(rows, Layout({"x": []}, 2, 1.0))
+    assert (fleet.values.ravel().tolist(), fleet.age.tolist(), fleet.rul.tolist()) == ([2, 3, 8], [1, 3, 1], [2, 0, 0])
+    assert (fleet.lengths.tolist(), steps.rows()) == ([2, 1], [("a", 11, 2), ("a", 13, 3), ("b", 1, 2)])
 
 
 def test_the_median_life_is_kaplan_meiers():

@@ -10,10 +10,12 @@ from markdown_it import MarkdownIt
 from flows.cli import main
 from rulloss.errors import UserError
 from rulloss.report.formats import markdown_text
+from rulloss.simulation import simulated
+from storage import datasets
 from storage.catalog import connect, open_store
 from storage.schema import VIEWS
 from storage.store import Store
-from tests.helpers import blocks, query
+from tests.helpers import blocks, plan_of, query
 from tests.reference import DOCS
 
 
@@ -88,6 +90,12 @@ def test_predict_refuses_records_that_the_model_cannot_judge(old, tmp_path, caps
     [(run_id,)] = query(old, "SELECT min(run_id) FROM results WHERE status = 'ok'")
     assert main(["predict", run_id, str(tmp_path / "new.csv"), "--store", str(old.root)]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["simulated-fleet", "simulated-wind"])
+def test_a_dataset_gives_the_same_runs_before_and_after_it_is_stored(store, name):
+    datasets.save(store, fresh := simulated(name))
+    assert plan_of(fresh).runs[0].run_id == plan_of(datasets.load(store, name)).runs[0].run_id
 
 
 def test_a_newer_store_is_refused(store):

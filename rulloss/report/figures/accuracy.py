@@ -9,10 +9,10 @@ from matplotlib.ticker import MaxNLocator
 
 from rulloss.metrics import BANDS, METRICS
 from rulloss.report.figures import plot
-from rulloss.report.findings import Findings
+from rulloss.report.findings import Findings, thinned
 from rulloss.report.style import label_rows, look, metric_title, panels, plain
 
-MAX_POINTS, MAX_PANELS = 2000, 16
+MAX_PANELS = 16
 
 
 def _forest(found: Findings, rows: pl.DataFrame, label: pl.Expr, against: str) -> Figure | None:
@@ -77,7 +77,7 @@ def predicted_against_true(found: Findings) -> Figure | None:
     figure, axes = panels(lines, columns, 0.4 + lines * 8.6 / max(columns, 2.5), sharex=True, sharey=True)
     low, high = np.quantile(runs[0]["truth"], [0, 1])
     for panel, run in zip(axes, runs, strict=False):
-        points, many = run.gather_every(math.ceil(len(run) / MAX_POINTS)), len(run) > 500
+        points, many = thinned(run), len(run) > 500
         panel.axline((low, low), slope=1, color="0.6", linewidth=0.8)
         colour = look(run["loss"][0], found.losses).color
         panel.plot(
