@@ -30,7 +30,7 @@ class Causal(nn.Module):
         return self.exit(state).view(position.shape)
 
 
-@model(stackable=True, recipes={"thorough": {"epochs": 100, "batch_size": 16, "weight_decay": 0.1}})
+@model(stackable=True, recipes={"thorough": {"epochs": 60, "width": 24, "weight_decay": 0.1}})
 def causal(n_inputs: int, *, width: Count = 16, blocks: Count = 8) -> nn.Module:
     """Residual blocks with lags 1, 2, 4, ... It reads a unit's whole history once and predicts at every step."""
     return Causal(n_inputs, width, blocks)

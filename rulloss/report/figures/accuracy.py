@@ -22,7 +22,7 @@ def _forest(found: Findings, rows: pl.DataFrame, label: pl.Expr, against: str) -
     labels, by_metric = rows["label"].unique(maintain_order=True).to_list()[:40], rows.partition_by("metric")
     columns = min(3, len(by_metric))
     lines = math.ceil(len(by_metric) / columns)
-    figure, axes = panels(lines, columns, lines * (0.95 + 0.3 * len(labels)), sharey=True)
+    figure, axes = panels(lines, columns, lines * (1.1 + 0.3 * len(labels)), sharey=True)
     for panel, part in zip(axes, by_metric, strict=False):
         metric = METRICS.get(part["metric"][0])
         panel.axvline(0, color="0.4", linewidth=0.8)
@@ -49,7 +49,7 @@ def _forest(found: Findings, rows: pl.DataFrame, label: pl.Expr, against: str) -
         panel.set_title(f"{plain(metric_title(part['metric'][0]))} ({metric.better if metric else 'lower'} is better)")
         panel.set_xlabel(
             f"Difference from {plain(against)}"
-            + (f" ({plain(found.unit)})" if metric and metric.in_target_unit else "")
+            + (f"\n({plain(found.unit)})" if metric and metric.in_target_unit else "")
         )
         panel.xaxis.set_major_locator(MaxNLocator(4))
         label_rows(panel, labels)
@@ -128,4 +128,4 @@ def error_by_range(found: Findings) -> Figure | None:
 def setting_differences(found: Findings) -> Figure | None:
     """Each variant's difference from the one that differs only in that setting, with its 95% interval."""
     rows = found["comparisons"].filter(pl.col("factor") != "loss")
-    return _forest(found, rows, pl.format("{}: {}", "variant", "loss"), "its reference")
+    return _forest(found, rows, pl.format("{}: {}", "variant", "loss"), "reference")

@@ -8,6 +8,8 @@ from rulloss.report.figures import plot
 from rulloss.report.findings import Findings
 from rulloss.report.style import label_rows, legend, look, panels, plain
 
+LOSSES_PER_LINE = 7
+
 
 @plot("variant")
 def lean_and_bias(found: Findings) -> Figure | None:
@@ -49,14 +51,15 @@ def loss_shapes(found: Findings) -> Figure | None:
         return None
     titles = {"contribution": "Contribution", "slope": "First derivative", "curvature": "Second derivative"}
     weighted = bool(shapes[0]["rul"].count())
-    figure, axes = panels(1, 3 + weighted, 2.6 + 0.2 * math.ceil(len(shapes) / 5))
-    for shape in shapes:
-        style = look(shape["loss"][0], found.losses).line
-        for panel, (name, title) in zip(axes, titles.items(), strict=False):
+    columns, lines = 3 + weighted, math.ceil(len(shapes) / LOSSES_PER_LINE)
+    figure, axes = panels(lines, columns, 0.4 + 2.2 * lines + 0.2 * math.ceil(len(shapes) / 5))
+    for index, shape in enumerate(shapes):
+        style, own = look(shape["loss"][0], found.losses).line, axes[index * lines // len(shapes) * columns :]
+        for panel, (name, title) in zip(own, titles.items(), strict=False):
             panel.plot(shape["error"], shape[name] / (shape[name].abs().max() or 1), **style)
             panel.set(title=f"{title} (× largest)", xlabel="Error (half-ranges)")
         if weighted:
-            axes[3].plot(shape["rul"], shape["weight"].round(9), **style)
-            axes[3].set(title="Weight (× that at the cap)", xlabel=f"True RUL ({plain(found.unit)})")
+            own[3].plot(shape["rul"], shape["weight"].round(9), **style)
+            own[3].set(title="Weight (× that at the cap)", xlabel=f"True RUL ({plain(found.unit)})")
     legend(figure, [shape["loss"][0] for shape in shapes], found.losses)
     return figure
