@@ -12,7 +12,6 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import torch
 
 from benchmarks import nasa
 from rulloss.training import diagnostics
@@ -41,10 +40,7 @@ def ours(data: Path, subset: str) -> tuple[float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--flush-denormals", action="store_true", help="tiny floats can slow an LSTM on a CPU")
-    options = parser.parse_args()
-    data = options.data
-    torch.set_flush_denormal(options.flush_denormals)
+    data = parser.parse_args().data
     with tempfile.TemporaryDirectory() as folder:
         # rul-datasets reads this on import, and downloads nothing if the plain files are there.
         os.environ["RUL_DATASETS_DATA_ROOT"] = folder

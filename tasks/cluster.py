@@ -25,7 +25,13 @@ _LOCAL = {
     # Dask serves HTTP even with the dashboard off.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # Dask's watching of itself is meant for tasks of milliseconds, and takes a twentieth of a core from training.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "30s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.work-stealing-interval": "1s",
     "distributed.logging.distributed": "critical",
     # Dask's default gives memory back to the system after every step, which slows training.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
@@ -114,9 +120,9 @@ class Workers:
             if self.stopping.is_set():
                 future.cancel()
                 raise Stopped
-            if self.client.nthreads():
+            if time.monotonic() - last_worker > WORKERLESS_SECONDS / 10 and self.client.nthreads():
                 last_worker = time.monotonic()
-            elif time.monotonic() - last_worker > WORKERLESS_SECONDS:
+            if time.monotonic() - last_worker > WORKERLESS_SECONDS:
                 raise ConnectionError(f"the Dask cluster has had no worker for {WORKERLESS_SECONDS} s")
         if future.cancelled():
             raise (

@@ -8,7 +8,19 @@ import os
 import time
 from pathlib import Path
 
+import torch
+
 import rulloss
+
+
+@rulloss.model
+class Straight(torch.nn.Module):
+    def __init__(self, n_inputs):
+        super().__init__()
+        self.layer = torch.nn.Linear(n_inputs, 1)
+
+    def forward(self, inputs):
+        return self.layer(inputs).squeeze(-1)
 
 
 @rulloss.loss

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.xdist_group("run")
 
 
 def test_a_separate_cluster_gives_the_local_results_though_a_worker_is_killed(env, store, plugin, tmp_path, service):
-    study = ["run", *SMALL[:2], "--losses", "mse,obedient", *SMALL[4:], "--plugin", plugin.file]
+    study = ["run", *SMALL[:2], "--losses", "mse,obedient", *SMALL[4:], "--plugin", plugin.file, "--model", "Straight"]
     local = Store(tmp_path / "local")
     rulloss(environment(local, **service.variables), *study)
 

@@ -158,6 +158,9 @@ def test_the_nightly_run_fires_by_itself_and_retrains_only_what_changed(env, sto
     series_table(hours=950).write_csv(tmp_path / "changed.csv")
     (tmp_path / "gone.csv").unlink()
 
+    # Stopping pauses the schedule, so that no night is replayed. Starting must take it up again.
+    with served(store, "--study", study) as earlier:
+        earlier.stop()
     with served(store, "--study", study, "--cron", "* * * * *") as service:
         nightly = service.deployment("study/nightly")
         assert (nightly["global_concurrency_limit"]["limit"], nightly["concurrency_options"]["collision_strategy"]) == (

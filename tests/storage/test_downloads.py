@@ -2,6 +2,7 @@ import hashlib
 import socket
 import threading
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -9,11 +10,11 @@ import pytest
 
 from rulloss.datasets import Source
 from rulloss.study import load_study
-from storage import downloads
+from storage import datasets, downloads
 from storage.downloads import Mirror, Unavailable, fetch
 from storage.sources import Places, read_source
 from tasks.gathering import gather
-from tests.helpers import native_omni_text
+from tests.helpers import native_omni_text, small_fleet
 
 BODY = b"turbofan" * 20_000
 SHA256 = hashlib.sha256(BODY).hexdigest()
@@ -93,3 +94,14 @@ def test_with_no_network_quick_alone_goes_on_with_simulated_data(site, dead, sto
     for name in ("cmapss", "nightly"):
         with pytest.raises(Unavailable, match="--data"):
             gather(load_study(name), store, Places(), may_simulate=False)
+
+
+def test_the_nightly_study_takes_in_own_datasets_and_goes_on_without_nasas(store):
+    datasets.save(store, replace(small_fleet(), source=Source("fleet", "gone.csv", "fleet", unit="u", time=("t",))))
+    gathered = gather(load_study("nightly"), store, Places(offline=True), may_simulate=False)
+    assert gathered.study.dataset_names == ["fleet"]
+    assert [warning.split(",")[0] for warning in gathered.warnings] == [
+        "The source of fleet could not be read",
+        "FD001 is left out",
+        "omni-latest is left out",
+    ]
