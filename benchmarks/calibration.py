@@ -2,7 +2,7 @@
 
     python -m benchmarks.calibration STORE
 
-The store needs finished studies with ten seeds, such as cmapss and solar-wind.
+The store needs the study cmapss. Coverage is also given for any other dataset that has been studied.
 """
 
 import sys
@@ -22,10 +22,8 @@ ERRORS = {
     "squared error": "(prediction - truth) ^ 2",
     "NASA score": "exp(if(prediction < truth, (truth - prediction) / 13, (prediction - truth) / 10)) - 1",
 }
-RUNS = (
-    "SELECT DISTINCT run_id, dataset, loss, seed FROM results WHERE variant = 'default' AND model = 'causal' "
-    "AND seed < 10"
-)
+RUNS = """SELECT DISTINCT run_id, dataset, loss, seed FROM results JOIN studies USING (study_id)
+    WHERE variant = 'default' AND (name = 'cmapss' OR dataset NOT LIKE 'FD%')"""
 
 
 def false_alarms(differences: np.ndarray, seeds: int, random: np.random.Generator) -> list[float]:

@@ -47,13 +47,11 @@ def measured(store: Path, *arguments: object) -> Cost:
     return Cost(time.perf_counter() - started, largest / 2**30, together / 2**30)
 
 
-def quickest(store: Path, *arguments: str) -> float:
-    def once() -> float:
-        started = time.perf_counter()
-        subprocess.run([RULLOSS, *arguments, "--store", store], stdout=subprocess.DEVNULL, check=True)
-        return time.perf_counter() - started
-
-    return min(once() for _ in range(3))
+def seconds(store: Path, *arguments: object) -> float:
+    """Without watching memory, which itself takes a few percent of a core."""
+    started = time.perf_counter()
+    subprocess.run([RULLOSS, *map(str, arguments), "--store", store], stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - started
 
 
 def query(store: Path, sql: str) -> list[tuple]:

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -54,14 +55,17 @@ def main() -> None:
     phases, faults = Counter[str](), Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         whole = measured(clean := Path(folder, "clean").resolve(), *study).seconds
-        for number in range(options.kills):
-            store = clean.with_name(str(number))
-            process = subprocess.Popen(
-                [RULLOSS, *study, "--store", store], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-            )
-            time.sleep(moments.uniform(0.05, 0.97) * whole)
-            children = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
-            phase = _phase(store) if process.poll() is None else "ended already"
+        while phases.total() < options.kills:
+            store, started = Path(tempfile.mkdtemp(dir=clean.parent)), time.monotonic()
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            process = subprocess.Popen([RULLOSS, *study, "--store", store], **quiet)
+            with suppress(subprocess.TimeoutExpired):
+                if process.wait(moments.uniform(0.05, 1) * whole):
+                    raise SystemExit("The study failed by itself.")
+                # It was over before its moment came, so later moments are drawn from this shorter time.
+                whole = time.monotonic() - started
+                continue
+            children, phase = psutil.Process(process.pid).children(recursive=True), _phase(store)
             process.kill()
             process.wait()
             deadline = time.monotonic() + 15
@@ -80,7 +84,7 @@ def main() -> None:
                 found.append("the results differ from an unbroken study's")
             phases[phase] += 1
             faults.update(found)
-            print(f"{number + 1}: while {phase}, {kept} runs kept: {', '.join(found) or 'sound'}", flush=True)
+            print(f"{phases.total()}: while {phase}, {kept} runs kept: {', '.join(found) or 'sound'}", flush=True)
     print(dict(phases), dict(faults) or "no faults")
 
 

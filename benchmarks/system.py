@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 import rulloss
-from benchmarks.commands import measured, query, quickest
+from benchmarks.commands import measured, query, seconds
 from rulloss import simulation
 from storage import parquet
 from storage.store import Store
@@ -39,14 +39,9 @@ def cmapss(store: Path, data: Path) -> None:
 
 def workers(store: Path, data: Path) -> None:
     measured(store, "ingest", "cmapss", data)
-    one, two = (
-        measured(store, "run", "cmapss", "--datasets", "FD002", "--device", "cpu", "--no-reuse", "--workers", n)
-        for n in (1, 2)
-    )
-    print(
-        f"70 runs on FD002: 1 worker {one.seconds:.1f} s, 2 workers {two.seconds:.1f} s: "
-        f"{one.seconds / two.seconds:.2f} times faster"
-    )
+    study = ["run", "cmapss", "--datasets", "FD002", "--device", "cpu", "--no-reuse", "--workers"]
+    one, two = (seconds(store, *study, count) for count in (1, 2))
+    print(f"70 runs on FD002: 1 worker {one:.1f} s, 2 workers {two:.1f} s: {one / two:.2f} times faster")
 
 
 def _copy_study(store: Store, study_id: str, copy: int) -> None:
@@ -79,7 +74,7 @@ def runs(store: Path, _: Path) -> None:
         ["sql", f"FROM predictions WHERE run_id = '{run_id}'"],
         ["sql", "SELECT epoch, avg(rmse) FROM epochs GROUP BY ALL"],
     ):
-        print(f"  {' '.join(arguments)}: {quickest(store, *arguments):.2f} s")
+        print(f"  {' '.join(arguments)}: {min(seconds(store, *arguments) for _ in range(3)):.2f} s")
 
 
 def rows(store: Path, _: Path) -> None:

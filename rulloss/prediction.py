@@ -86,7 +86,9 @@ def with_interval(predictions: pl.DataFrame, held_out: pl.DataFrame, level: floa
 
     def limits_of(band: pl.DataFrame) -> ndarray:
         units = band["unit"].n_unique()
-        tail = max(0, math.floor((units + 1) * (1 - level) / 2 + 1e-9) - 1e-6) / units
+        rank = math.floor((units + 1) * (1 - level) / 2 + 1e-9) - 1e-6
+        # With few units the rank falls to 0. For units of many steps, the extremes of them all would be far too wide.
+        tail = max(rank / units, (1 - level) / 5)
         return np.quantile(band["error"], [tail, 1 - tail], weights=band["weight"], method="inverted_cdf")
 
     limits = np.array([limits_of(band) for band in errors.sort("band").partition_by("band")])
