@@ -11,6 +11,8 @@ from rulloss.datasets import Dataset, Shape, Source
 from storage import parquet
 from storage.store import Store
 
+TIME_AS_TIMESTAMP = (pl.col("time") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
+"""A dated dataset's time is in seconds since 1970."""
 _OWN_COLUMNS = {"cmapss": ["subset"], "omni": [], "records": ["dataset", "timestamp"]}
 
 
@@ -48,9 +50,7 @@ def save(store: Store, dataset: Dataset) -> None:
     if dataset.table == "cmapss":
         rows = rows.with_columns(subset=pl.lit(dataset.name))
     elif dataset.table == "records":
-        timestamp = (
-            (pl.col("time") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")) if dataset.shape.dated else None
-        )
+        timestamp = TIME_AS_TIMESTAMP if dataset.shape.dated else None
         rows = rows.with_columns(dataset=pl.lit(dataset.name), timestamp=timestamp)
     with store.writing(store.root / "data" / dataset.table / f"{dataset.name}.parquet") as file:
         parquet.write(file, parquet.frame(dataset.table, rows), {"rulloss": json.dumps(about)})

@@ -48,7 +48,7 @@ def predict(
         steps = predict_series(trained, rows)
         steps = steps if every_step else steps.tail(layout["lead"])
     if dataset.shape.dated or dataset.table == "omni":
-        steps = steps.with_columns((pl.col("time") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")))
+        steps = steps.with_columns(datasets.TIME_AS_TIMESTAMP)
     held_out = parquet.read(store.run(run_id) / "predictions.parquet").filter("scored")
     return with_interval(steps, held_out, level, trained.cap).with_columns(
         pl.col("prediction", "low", "high").round_sig_figs(7)

@@ -51,10 +51,9 @@ def gather(study: Study, store: Store, places: Places, may_simulate: bool) -> Ga
         study = study.on_datasets(
             [*study.dataset_names, *(name for name in store.dataset_files() if name not in BUILT_IN)]
         )
-    for name in {*study.dataset_names, *(name for claim in study.claims for name in claim.datasets)} - set(
-        dataset_names(store)
-    ):
-        raise unknown("dataset", name, dataset_names(store))
+    known, claimed = dataset_names(store), [name for claim in study.claims for name in claim.datasets]
+    for name in {*study.dataset_names, *claimed} - set(known):
+        raise unknown("dataset", name, known)
     gathered, lacking = Gathered(study), {}
 
     def read(source: Source, name: str) -> Dataset:

@@ -42,6 +42,7 @@ def steps_of(rows: pl.DataFrame, layout: Layout) -> tuple[Fleet, pl.DataFrame]:
     position, time = positions_in(lengths), rows["time"].to_numpy()
     first_row = np.arange(len(rows)) - position
     last_of_step = np.flatnonzero(((position + 1) % layout.rows_per_step == 0) | (np.diff(first_row, append=-1) != 0))
+    step = np.searchsorted(last_of_step, np.arange(len(rows)))
     columns = [column for name, categories in layout.inputs.items() for column in encoded(name, categories)]
     # A column at a time, which keeps a large fleet's memory near that of the result.
     values = np.empty((len(last_of_step), len(columns)), np.float32, order="F")
@@ -50,7 +51,6 @@ def steps_of(rows: pl.DataFrame, layout: Layout) -> tuple[Fleet, pl.DataFrame]:
         if own.has_nulls():
             own = own.to_frame().select(pl.first().forward_fill().over(rows["unit"])).to_series()
         if layout.rows_per_step > 1:
-            step = np.searchsorted(last_of_step, np.arange(len(rows)))
             own = pl.DataFrame({"value": own, "step": step}).group_by("step", maintain_order=True).mean()["value"]
         values[:, index] = own.to_numpy()
     age, rul = (time - time[first_row]) / layout.time_per_unit, rows["target"].to_numpy()

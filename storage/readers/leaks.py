@@ -5,10 +5,11 @@ import polars as pl
 
 from rulloss.datasets import INPUT
 from rulloss.errors import UserError
+from storage.readers.records import MAX_CATEGORIES
 from storage.readers.tables import key
 
 SAME, _ROWS, _LEADS = 0.999, 200_000, 200
-MOST_LEVELS, FEWEST_MARKS = 20, 3
+FEWEST_MARKS = 3
 
 
 def _alike(x: np.ndarray, y: np.ndarray) -> bool:
@@ -43,7 +44,7 @@ def refuse_fleet_leaks(
     rul, life = failed["target"].to_numpy(), (failed["target"] + failed["age"]).to_numpy()
 
     def why(column: pl.Series) -> str:
-        if column.n_unique() <= MOST_LEVELS:
+        if column.n_unique() <= MAX_CATEGORIES:
             levels = failed.group_by(column.name).agg(pl.col("target").max(), pl.len())
             if len(levels.filter(pl.col("target") == 0, pl.col("len") >= FEWEST_MARKS).drop_nulls()):
                 return "has a value that only the rows of failure have"

@@ -76,6 +76,10 @@ def _named(cells: pl.DataFrame, names: list[str], file: str) -> pl.DataFrame:
     return pl.DataFrame([column.alias(name) for column, name in zip(cells, names, strict=True)])
 
 
+def _empty(name: str) -> UserError:
+    return UserError(f"{name} is empty: it has no rows of data.")
+
+
 def _check_size(name: str, rows: int, columns: int) -> None:
     for count, limit, what in (
         (rows, MAX_ROWS, "rows"),
@@ -200,7 +204,7 @@ def _filled(cells: pl.DataFrame, name: str, wanted: Iterable[str]) -> Table:
         or table.cells.is_empty()
         or (len(cells) == 1 and not any(_NUMERIC.fullmatch(c or "") for c in cells.row(0)))
     ):
-        raise UserError(f"{name} is empty: it has no rows of data.")
+        raise _empty(name)
     _check_size(name, *table.cells.shape)
     return table
 
@@ -212,7 +216,7 @@ def _parquet(data: bytes, name: str) -> Table:
     kept = scan.select(~pl.selectors.nested() & ~pl.selectors.binary() & ~pl.selectors.duration())
     cells = kept.with_columns((~pl.selectors.float()).cast(pl.String), pl.selectors.float().fill_nan(None)).collect()
     if cells.is_empty():
-        raise UserError(f"{name} is empty: it has no rows of data.")
+        raise _empty(name)
     return Table(name, _named(_cleaned(cells), cells.columns, name), True)
 
 
@@ -223,7 +227,7 @@ def _spreadsheet(data: bytes, name: str, wanted: Iterable[str]) -> Table:
         _check_size(name, sheet.height - _HEAD, sheet.width)
     tables = [_filled(sheet.to_polars(), name, wanted) for sheet in sheets if sheet.height > 1]
     if not tables:
-        raise UserError(f"{name} is empty: it has no rows of data.")
+        raise _empty(name)
     matching = [table for table in tables if any(map(table.find, wanted))] or tables
     if len(matching) != 1:
         raise UserError(f"{name} has {len(matching)} sheets with data, where one is needed. Save that sheet alone.")
