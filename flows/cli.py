@@ -6,7 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -84,7 +84,8 @@ def run(
     from rulloss.parameters import parse_all, split_labels
     from rulloss.study import load_study
 
-    given = parse_all(",".join(set)) | {name: v for name, v in (("model", model), ("epochs", epochs)) if v is not None}
+    own_options = [f"{name}={value}" for name, value in (("model", model), ("epochs", epochs)) if value is not None]
+    given = parse_all(",".join([*set, *own_options]))
     chosen = load_study(study).overridden(",".join(datasets), ",".join(losses), seeds, given)
     plugins = [*(file.absolute() for file in plugin), *chosen.plugins]
     chosen = chosen.model_copy(update={"plugins": plugins, "metrics": split_labels(metrics) or chosen.metrics})
@@ -243,13 +244,13 @@ def predict(
         date_format: For ambiguous dates, as in ingest.
         decimal: For ambiguous numbers, as in ingest.
     """
-    from rulloss.plugins import load_plugin
+    from rulloss.plugins import load_plugins
     from rulloss.report.formats import write_csv
     from storage import predictions
 
-    for each in plugin:
-        load_plugin(each)
-    with _reading(store) as opened:
+    # What a plugin prints must not land among the rows.
+    with _reading(store) as opened, redirect_stdout(sys.stderr):
+        load_plugins(plugin)
         options = {"rename": listed(rename), "date_format": date_format, "decimal": decimal}
         rows = predictions.predict(opened, run_id, file, level, every_step, options)
     write_csv(sys.stdout, rows.columns, rows.iter_rows())

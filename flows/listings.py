@@ -1,6 +1,8 @@
 """What `rulloss list` shows. The docs' reference tables are checked against it."""
 
+import sys
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from rulloss.datasets import BUILT_IN, stored_name
@@ -42,10 +44,10 @@ def listing(what: str, store: Store, plugins: Iterable[Path] = ()) -> Listing:
 
     from rulloss import registry
     from rulloss.parameters import parameters_of, spell
-    from rulloss.plugins import load_plugin
+    from rulloss.plugins import load_plugins
 
-    for plugin in plugins:
-        load_plugin(plugin)
+    with redirect_stdout(sys.stderr):
+        load_plugins(plugins)
     rows = []
     for each in (registry.losses() if what == "losses" else registry.models()).values():
         stated = each.recipes["default"] if isinstance(each, registry.Model) else {}

@@ -64,6 +64,7 @@ def _fitting(problem: Problem, run: Run, free_bytes: int) -> int:
     return int(np.clip(0.8 * free_bytes // per_run, 1, MAX_PACK))
 
 
+@torch.random.fork_rng(devices=[])
 def packs_of(runs: list[Planned], device: str, workers: int, free_bytes: int = 0) -> list[Pack]:
     """Longest first, so that no worker is left with a long one at the end.
 

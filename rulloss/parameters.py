@@ -107,7 +107,13 @@ def parse_all(text: str) -> Settings:
         name, equals, value = pair.partition("=")
         if not equals:
             raise UserError(f"'{pair}' has no value. Write it as name=value, for example huber:delta=5.")
-        settings[name.strip()] = parse(value.strip())
+        name, given = name.strip(), parse(value.strip())
+        if spell(settings.setdefault(name, given)) != spell(given):
+            both = f"{spell(settings[name])}, {spell(given)}"
+            raise UserError(
+                f"'{name}' is given twice ({both}). Give one value. To compare both, name a loss twice, or for a "
+                f"setting write {name} = [{both}] under [settings] in a study file."
+            )
     return settings
 
 

@@ -10,13 +10,17 @@ from torch import from_numpy
 from rulloss.analysis.trials import RUN_STATISTICS
 from rulloss.datasets import Dataset
 from rulloss.errors import UserError, unknown
+from rulloss.fingerprint import definition_digest, digest
+from rulloss.guard import Seen, seen_in
+from rulloss.identity import identity
 from rulloss.inference import FEWEST_SEEDS
 from rulloss.metrics import METRICS, Metric, Score, mean
 from rulloss.parameters import Settings
-from rulloss.plugins import check_loss, check_model, load_plugin
+from rulloss.plugin_checks import check_loss, check_model
+from rulloss.plugins import load_plugins
 from rulloss.preparation.fleet import prepare_fleet
 from rulloss.preparation.series import prepare_series
-from rulloss.registry import find_loss, losses
+from rulloss.registry import Definition, find_loss, losses
 from rulloss.sequences import Answers, Prepared
 from rulloss.study import MAX_RUNS, Study
 from rulloss.training.recipe import Recipe, Run
@@ -32,6 +36,8 @@ class Group:
     prepared: Prepared
     n_inputs: int
     model_settings: Settings
+    model_behaviour: str
+    """A hash of what a user's model computed when it was tried out."""
     recipe: Recipe
     settings: Settings
     """Every setting, as it was resolved."""
@@ -58,6 +64,7 @@ class Plan:
     study: Study
     datasets: Mapping[str, Dataset]
     """Without their rows, which are no longer needed and may be large."""
+    seen: Mapping[str, Seen]
     device: str
     runs: list[Planned]
     metrics: list[Metric]
@@ -85,8 +92,7 @@ def find_metric(name: str) -> Metric:
 
 def check_study(study: Study) -> None:
     """All that can be checked without the data."""
-    for plugin in dict.fromkeys(study.plugins):
-        load_plugin(plugin)
+    load_plugins(study.plugins)
     sizes = (
         len(part.datasets or study.datasets) * len(part.losses or study.losses) * len(part.seeds or study.seeds)
         * count_variants(study, part)
@@ -115,6 +121,27 @@ def _baseline(study: Study) -> str:
     return find_loss(study.baseline).label if study.baseline else "mse" if "mse" in labels else labels[0]
 
 
+def _code_of(definition: Definition) -> str:
+    if definition.built_in:
+        return definition_digest(definition.source, definition.name)
+    return identity(definition.function)
+
+
+def _with_ids(runs: list[tuple[Group, Run]], device: str) -> list[Planned]:
+    losses = {(group, run.loss.label): run.loss for group, run in runs if not run.loss.definition.built_in}
+    behaviour = {
+        (group, label): check_loss(loss, group.prepared.problem.scale, group.prepared.training_targets)
+        for (group, label), loss in losses.items()
+    }
+    # After every trial, since one may change the values that a user's code holds, and workers get them as they are now.
+    code_of, planned = cache(_code_of), []
+    for group, run in runs:
+        model = digest(code_of(run.model), group.model_behaviour)
+        loss = digest(code_of(run.loss.definition), behaviour.get((group, run.loss.label)))
+        planned.append(Planned(group, run, run.id(group.prepared.problem, device, model, loss)))
+    return planned
+
+
 def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Plan:
     """For a study that has passed `check_study`."""
 
@@ -133,14 +160,14 @@ def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Pla
         options = (variant.model.features, choices.holdout, 0) if fleet else ("", 0, choices.lead)
         prepared, n_inputs = prepare(name, *options)
         own = model_settings(variant, prepared.defaults)
-        module = check_model(variant.model, own, n_inputs)
+        module, behaviour = check_model(variant.model, own, n_inputs)
         recipe = recipe_of(variant, prepared.defaults, bool(getattr(module, "window", None)))
         lead = 0 if fleet else prepared.problem.fold(0).preparation["layout"]["lead"]
         settings = asdict(choices) | {"holdout": options[1], "lead": lead} | asdict(recipe) | own
-        return Group(name, variant, prepared, n_inputs, own, recipe, settings)
+        return Group(name, variant, prepared, n_inputs, own, behaviour, recipe, settings)
 
     groups: dict[tuple[str, str], Group] = {}
-    runs: dict[tuple[Group, str, int], Planned] = {}
+    runs: dict[tuple[Group, str, int], Run] = {}
     left_out: dict[str, dict[str, None]] = {}
     for part in study.parts:
         for name in part.datasets or study.datasets:
@@ -158,11 +185,10 @@ def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Pla
                     if loss.definition.rul_only and kind == "series":
                         left_out.setdefault(name, {})[loss.label] = None
                         continue
-                    if not loss.definition.built_in:
-                        check_loss(loss, group.prepared.problem.scale, group.prepared.training_targets)
                     for seed in part.seeds or study.seeds:
-                        run = Run(variant.model, group.model_settings, group.recipe, loss, seed)
-                        runs[group, loss.label, seed] = Planned(group, run, run.id(group.prepared.problem.key, device))
+                        runs[group, loss.label, seed] = Run(
+                            variant.model, group.model_settings, group.recipe, loss, seed
+                        )
 
     notes = [
         f"{name} is a series, so these, made for RUL, are left out: {', '.join(out)}." for name, out in left_out.items()
@@ -178,4 +204,6 @@ def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Pla
                 f"None of the study's metrics gives verdicts on {group.dataset}. Add one that does, such as rmse."
             )
     described = {name: replace(dataset, rows=dataset.rows.clear()) for name, dataset in datasets.items()}
-    return Plan(study, described, device, list(runs.values()), metrics, _baseline(study), notes)
+    seen = {name: seen_in(dataset) for name, dataset in datasets.items()}
+    planned = _with_ids([(group, run) for (group, _, _), run in runs.items()], device)
+    return Plan(study, described, seen, device, planned, metrics, _baseline(study), notes)

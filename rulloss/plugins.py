@@ -1,112 +1,112 @@
-"""A user's own losses and models: loading them, and trying them out before a study starts."""
+"""A user's own losses and models: loading their files, and sending their code to workers."""
 
-import inspect
+import functools
+import io
 import linecache
-import re
+import sys
 import tokenize
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+import cloudpickle
 import torch
-from torch import nn
 
 from rulloss import registry
 from rulloss.errors import UserError
-from rulloss.parameters import Settings
-from rulloss.registry import Loss, Model
+from rulloss.identity import is_library
+from rulloss.registry import Definition
+
+_MODULE = "__main__.plugin"
+"""It can't be imported by this name, so its code is pickled itself, and a worker needs no copy of the file."""
 
 
 @contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
+def running_own_code(culprit: str) -> Iterator[None]:
+    """Its errors become one message, and the caller's random numbers go on afterwards from where they were."""
     try:
-        yield
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            yield
     except UserError:
         raise
-    except Exception as error:
-        own = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if "__plugin__" in frame.f_globals]
-        line = f" at line {own[-1].f_lineno}" if own else ""
-        raise UserError(f"{culprit} failed{line}: {type(error).__name__}: {error}") from None
+    except (Exception, SystemExit) as error:
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_globals.get("__name__") == _MODULE]
+        place = f" at line {lines[-1]}" if lines else ""
+        raise UserError(f"{culprit} failed{place}: {type(error).__name__}: {error}") from None
 
 
-def load_plugin(file: Path) -> None:
-    """Its module can't be imported by name, so Dask sends its code itself, and a worker needs no copy of the file."""
+@contextmanager
+def _importing_from(folders: list[Path]) -> Iterator[None]:
+    """Modules from these folders are forgotten afterwards. So they are read anew each time, and sent like a plugin."""
+    known, added, caching = set(sys.modules), list(map(str, folders)), sys.dont_write_bytecode
+    sys.path += added
+    # Python takes its cached bytecode for current if an edit kept the file's size and fell in the same second.
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = caching
+        # By identity, since a plugin may have added its own folder for good.
+        sys.path[:] = [each for each in sys.path if not any(each is ours for ours in added)]
+        files = {name: getattr(sys.modules[name], "__file__", None) for name in sys.modules.keys() - known}
+        own = [name for name, file in files.items() if file and not is_library(name)]
+        for name in own:
+            if any(Path(str(files[name])).resolve().is_relative_to(folder) for folder in folders):
+                del sys.modules[name]
+
+
+def _registered() -> dict[str, Definition]:
+    kinds: dict[str, Mapping[str, Definition]] = {"loss": registry.losses(), "model": registry.models()}
+    return {f"{kind} {name}": each for kind, register in kinds.items() for name, each in register.items()}
+
+
+def _load(file: Path) -> list[str]:
+    """What it registered."""
     if not file.is_file():
         raise UserError(f"There is no plugin file {file}.")
-    before = [*registry.losses().values(), *registry.models().values()]
-    with _blaming(f"The plugin {file}"):
+    before = _registered()
+    with running_own_code(f"The plugin {file}"):
         with tokenize.open(file) as text:
             source = text.read()
         linecache.cache[str(file)] = (len(source), None, source.splitlines(keepends=True), str(file))
-        code = compile(source, file, "exec", dont_inherit=True)
-        exec(code, {"__name__": "__main__.plugin", "__file__": str(file), "__plugin__": True})
-    if before == [*registry.losses().values(), *registry.models().values()]:
-        raise UserError(f"{file} registers nothing. Put @rulloss.loss or @rulloss.model above a definition in it.")
+        exec(compile(source, file, "exec", dont_inherit=True), {"__name__": _MODULE, "__file__": str(file)})
+    return [name for name, each in _registered().items() if before.get(name) is not each]
 
 
-def check_loss(loss: Loss, scale: float, targets: np.ndarray) -> None:
-    """On the dataset's own targets, with exact hits and errors of up to 40 cycles either way."""
-    culprit = f"The loss {loss.label}"
-    target = torch.as_tensor(np.quantile(targets, np.linspace(0, 1, 9)), dtype=torch.float32).repeat(7, 1)
-    prediction = (target + scale * torch.tensor([[-40], [-10], [-1], [0], [1], [10], [40]])).requires_grad_()
-    function = loss.bound(scale)
-    first = next(iter(inspect.signature(loss.definition.function).parameters), "")
-    if re.fullmatch(r"y|gt|.*(true|truth|target|actual|label|observed).*", first, re.IGNORECASE):
-        raise UserError(f"{culprit} takes '{first}' first, but is called as (prediction, target). Swap the two.")
-    with _blaming(culprit):
-        value = function(prediction, target)
-        # The analysis calls it in double precision.
-        function(prediction.double(), target.double())
-        if not isinstance(value, torch.Tensor) or value.shape != target.shape:
-            raise UserError(f"{culprit} must return a tensor with one value per element. Leave out any mean or sum.")
-        gradient = (
-            torch.autograd.grad(value.sum(), prediction, materialize_grads=True)[0] if value.requires_grad else None
-        )
-        if gradient is None or not gradient.any():
-            raise UserError(f"{culprit} has no gradient. Compute it from the prediction with torch operations.")
-        if (bad := ~(value.isfinite() & gradient.isfinite())).any():
-            at = f"a prediction of {prediction[bad][0]:.4g} and a target of {target[bad][0]:.4g}"
-            raise UserError(f"{culprit}, or its gradient, is not finite at {at}.")
-        if (value[[0, -1]].mean(1) < value[3].mean()).any():
-            raise UserError(f"{culprit} is lower for a large error than for an exact hit. Check its sign.")
-        if not torch.allclose(function(prediction[:2, :3], target[:2, :3]), value[:2, :3], rtol=1e-3):
-            raise UserError(f"{culprit} must treat each element on its own, but one value changes with the others.")
+def load_plugins(given: Iterable[Path]) -> None:
+    files = list(dict.fromkeys(file.resolve() for file in given))
+    homes: dict[str, tuple[Path, str]] = {}
+    with _importing_from([file.parent for file in files]):
+        for file in files:
+            if not (names := _load(file)):
+                raise UserError(
+                    f"{file} registers nothing. Put @rulloss.loss or @rulloss.model above a definition in it."
+                )
+            for name in names:
+                source = _registered()[name].source
+                first, its_source = homes.setdefault(name, (file, source))
+                # With the same source, one plugin has imported the other.
+                if its_source != source:
+                    raise UserError(f"Both {first} and {file} register the {name}. Give each its own name.")
 
 
-def check_model(model: Model, settings: Settings, n_inputs: int) -> nn.Module:
-    culprit = f"The model {model.name}"
-    with _blaming(culprit):
-        torch.manual_seed(0)
-        module = model.function(n_inputs, **settings).eval()
-        if model.built_in:
-            return module
-        window = getattr(module, "window", None)
-        inputs = torch.randn(3, window or 40, n_inputs)
-        output, shape = module(inputs), [3] if window else [3, 40]
-        if not isinstance(output, torch.Tensor) or list(output.shape) != shape:
-            got = list(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
-            raise UserError(f"{culprit} must map {list(inputs.shape)} to {shape}, but gave {got}.")
-        if not output.isfinite().all():
-            raise UserError(f"{culprit} gives values that are not finite.")
-        if not output.requires_grad:
-            raise UserError(f"{culprit} has no gradient: its output must depend on trainable parameters.")
-        module.train()(inputs).sum().backward()
-        module.eval()
-        # Moved off their initial values, since a layer that starts at zero would hide what flows through it.
-        with torch.no_grad():
-            for parameter in module.parameters():
-                parameter += 0.05 * torch.randn_like(parameter)
-            output = module(inputs)
-            for cut in () if window else (1, 7, 20, 39):
-                changed = torch.cat([inputs[:, :cut], 3 + inputs[:, cut:]], 1)
-                if not torch.allclose(module(changed)[:, :cut], output[:, :cut], rtol=1e-4, atol=1e-5):
-                    raise UserError(
-                        f"{culprit} looks ahead: its output at a step changes with later steps. "
-                        "Pad convolutions on the left only, mask attention, or give the module a `window`."
-                    )
-            others_changed = inputs + torch.tensor([3.0, 0, 3]).view(3, 1, 1)
-            if not torch.allclose(module(others_changed)[1], output[1], rtol=1e-4, atol=1e-5):
-                raise UserError(f"{culprit} mixes the units of a batch. Recurrent layers need batch_first=True.")
-    return module
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # It would be pickled by its name, which leads nowhere on a worker.
+        if isinstance(value, functools._lru_cache_wrapper) and not is_library(value.__module__):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def pickled(value: object) -> bytes:
+    """With the code of any plugin in it."""
+    _Pickler(data := io.BytesIO()).dump(value)
+    return data.getvalue()

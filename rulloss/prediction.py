@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
 from numpy import ndarray
 from torch import Tensor
 
@@ -14,8 +13,7 @@ from rulloss.errors import UserError
 from rulloss.parameters import Settings
 from rulloss.preparation import fleet, fleet_folds, series_inputs
 from rulloss.registry import Model
-from rulloss.sequences import Sequences
-from rulloss.training.stack import Stack
+from rulloss.training.applying import outputs_of
 
 STEPS_PER_BAND, MOST_BANDS = 45, 4
 
@@ -33,11 +31,7 @@ class Trained:
 
     def predict(self, fold: int, inputs: ndarray, lengths: ndarray) -> ndarray:
         weights = self.weights[fold]
-        # What a model draws when it is built and does not train, such as a permutation, is not among its weights.
-        torch.manual_seed(self.seed)
-        stack = Stack([self.model.function(inputs.shape[1], **self.settings)], "cpu")
-        stack.load(0, weights)
-        output = stack.predict(Sequences(inputs, np.full(len(inputs), np.nan), lengths))[0]
+        output = outputs_of(self.model, self.settings, self.seed, weights, inputs, lengths)
         prediction = (
             weights["target.centre"].addcmul(output, weights["target.spread"]).numpy().astype(np.float64) * self.scale
         )

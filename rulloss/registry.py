@@ -5,14 +5,13 @@ import linecache
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial, wraps
+from functools import partial, wraps
 from importlib import import_module
 from typing import Any, Literal, TypeVar, cast, overload
 
 from torch import Tensor, nn
 
 from rulloss.errors import UserError, unknown
-from rulloss.fingerprint import definition_digest
 from rulloss.parameters import Settings, checked, parameters_of, parse_all, spell_all
 
 LossFunction = TypeVar("LossFunction", bound=Callable[..., Tensor])
@@ -25,15 +24,8 @@ class Definition:
     name: str
     function: Callable[..., Any]
     source: str = field(repr=False)
+    built_in: bool
     rul_only: bool
-
-    @cached_property
-    def code(self) -> str:
-        return definition_digest(self.source, self.name)
-
-    @property
-    def built_in(self) -> bool:
-        return self.function.__module__.startswith("rulloss.")
 
     @property
     def description(self) -> str:
@@ -87,6 +79,12 @@ def _source(function: Callable[..., Any]) -> str:
     return "".join(linecache.getlines(code.co_filename)) if code else ""
 
 
+def _is_built_in(function: Callable[..., Any]) -> bool:
+    """Not by `__module__`, which `functools.wraps` copies from a built-in loss to a user's."""
+    home = getattr(function, "__globals__", {}).get("__name__", "")
+    return home == "rulloss.losses" or home.startswith("rulloss.models.")
+
+
 def _register(register: dict[str, Any], new: Definition, home: str) -> None:
     if not new.built_in:
         import_module(home)
@@ -112,7 +110,8 @@ def loss(function: Any = None, /, *, rul_only: bool = False) -> Any:
             raise ValueError(f"prediction {list(prediction.shape)} and target {list(target.shape)} differ in shape")
         return function(prediction, target, **parameters)
 
-    _register(_LOSSES, Definition(function.__name__, shape_checked, _source(function), rul_only), "rulloss.losses")
+    new = Definition(function.__name__, shape_checked, _source(function), _is_built_in(function), rul_only)
+    _register(_LOSSES, new, "rulloss.losses")
     return shape_checked
 
 
@@ -134,7 +133,8 @@ def model(
 
     def register(function: Any) -> Any:
         named = {"default": {}, **(recipes or {})}
-        new = Model(function.__name__, function, _source(function), rul_only, stackable, features, named)
+        built_in = _is_built_in(function)
+        new = Model(function.__name__, function, _source(function), built_in, rul_only, stackable, features, named)
         _register(_MODELS, new, "rulloss.models")
         return function
 

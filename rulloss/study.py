@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -120,6 +121,13 @@ class Study(Table):
     claims: list[Claim] = []
     own_datasets: bool = False
     refresh: bool = False
+
+    @model_validator(mode="after")
+    def _distinct_claims(self) -> Self:
+        for claim_id, count in Counter(claim.id for claim in self.claims).items():
+            if count > 1:
+                raise UserError(f"{count} claims have the id {claim_id}. Give each its own.")
+        return self
 
     @property
     def dataset_names(self) -> list[str]:

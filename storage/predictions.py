@@ -1,16 +1,72 @@
 """`rulloss predict`: from a stored run and a new file to a table of predictions."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from rulloss import registry
+from rulloss import guard, registry
+from rulloss.datasets import INPUT, Dataset
 from rulloss.errors import UserError
+from rulloss.guard import Seen
 from rulloss.prediction import Trained, predict_fleet, predict_series, with_interval
-from storage import datasets, parquet, runs
-from storage.readers.new_records import read_new_records, refuse_unlike
-from storage.store import Store
+from rulloss.training.applying import witness_of
+from storage import datasets, first_release, parquet, runs
+from storage.readers.new_records import read_new_records
+from storage.store import Damaged, Store
+
+_WITNESS_TOLERANCE = 1e-3
+"""In standard deviations of the target. Another machine rounds otherwise."""
+
+
+def _is_as_trained(trained: Trained, about: dict[str, Any]) -> bool:
+    model = trained.model
+    if model.built_in:
+        return True
+    if "witness" not in about:
+        return first_release.model_code(model.source, model.name) == about["model_code"]
+    try:
+        now = witness_of(model, trained.settings, trained.seed, trained.weights[0], about["n_inputs"])
+    except Exception:
+        # The weights no longer fit it.
+        return False
+    return np.allclose(now, about["witness"], rtol=_WITNESS_TOLERANCE, atol=_WITNESS_TOLERANCE, equal_nan=True)
+
+
+def _trained(store: Store, run_id: str, about: dict[str, Any]) -> Trained:
+    if about["status"] != "ok":
+        raise UserError(
+            f"The run {run_id} {about['status']}, so its predictions mean nothing. Choose one whose status is ok."
+        )
+    if model := registry.models().get(about["model"]):
+        stored = (about[name] for name in ("model_settings", "seed", "scale", "cap", "preparations"))
+        trained = Trained(model, *stored, weights=runs.weights(store, run_id))  # type: ignore[misc]
+        if _is_as_trained(trained, about):
+            return trained
+    raise UserError(f"This run needs the model {about['model']} as it was when trained. Pass that file with --plugin.")
+
+
+def _stored_now(store: Store, name: str) -> Dataset | None:
+    """A run predicts without it."""
+    with suppress(Damaged):
+        return datasets.load(store, name)
+    return None
+
+
+def _seen(store: Store, about: dict[str, Any], dataset: Dataset) -> Seen:
+    if "seen" in about:
+        return Seen(**about["seen"])
+    if dataset.table == "omni":
+        return Seen()
+    now = _stored_now(store, dataset.name)
+    if now and (now.checksum, now.source) == (dataset.checksum, dataset.source):
+        return guard.seen_in(now)
+    preparation = about["preparations"][0]
+    ranges = first_release.ranges_of(preparation, dataset)
+    categories = {INPUT + name: values for name, values in preparation["layout"]["inputs"].items() if values}
+    return Seen(ranges, categories, [*ranges, *categories])
 
 
 def predict(
@@ -19,29 +75,18 @@ def predict(
     """For a fleet, each unit's RUL at its last record. For a series, the steps after its last row."""
     run_id = runs.find(store, run_id)
     about = runs.about(store, run_id)
-    if about["status"] != "ok":
-        raise UserError(
-            f"The run {run_id} {about['status']}, so its predictions mean nothing. Choose one whose status is ok."
-        )
-    model = registry.models().get(about["model"])
-    if model is None or (not model.built_in and model.code != about["model_code"]):
-        raise UserError(
-            f"This run needs the model {about['model']} as it was when trained. Pass that file with --plugin."
-        )
-    trained = Trained(
-        model,
-        about["model_settings"],
-        about["seed"],
-        about["scale"],
-        about["cap"],
-        about["preparations"],
-        runs.weights(store, run_id),
-    )
+    trained = _trained(store, run_id, about)
     dataset, layout = datasets.described(about["dataset"], pl.DataFrame()), about["preparations"][0]["layout"]
     rows = read_new_records(file, dataset, layout["inputs"], options)
-    if dataset.table != "omni" and (known := datasets.load(store, dataset.name)) and known.kind == dataset.kind:
-        refuse_unlike(rows, known, file)
+    guard.refuse_unlike(rows, _seen(store, about, dataset), dataset, str(file))
     if dataset.kind == "fleet":
+        if (
+            dataset.shape.dated
+            and (now := _stored_now(store, dataset.name))
+            and now.kind == "fleet"
+            and now.shape.dated
+        ):
+            guard.refuse_cut_lives(rows, now, str(file))
         steps = predict_fleet(trained, rows)
         steps = steps if every_step else steps.unique("unit", keep="last", maintain_order=True)
     else:

@@ -11,9 +11,8 @@ import safetensors.torch
 from torch import Tensor
 
 from rulloss.analysis.scoring import Record
-from rulloss.datasets import Dataset
 from rulloss.errors import UserError
-from rulloss.plan import Planned
+from rulloss.plan import Plan, Planned
 from rulloss.training.runs import Outcome
 from storage import parquet
 from storage.datasets import describe
@@ -33,12 +32,14 @@ def record_of(outcome: Outcome) -> Record:
     )
 
 
-def save(store: Store, planned: Planned, dataset: Dataset, outcome: Outcome) -> None:
+def save(store: Store, plan: Plan, planned: Planned, outcome: Outcome) -> None:
     record, run, answers = record_of(outcome), planned.run, planned.group.prepared.answers
     about = {name: value for name, value in vars(record).items() if name not in ("epochs", "prediction")} | {
-        "dataset": describe(dataset),
+        "dataset": describe(plan.datasets[planned.group.dataset]),
+        "seen": asdict(plan.seen[planned.group.dataset]),
         "model": run.model.name,
-        "model_code": run.model.code,
+        "n_inputs": outcome.n_inputs,
+        "witness": outcome.witness,
         "model_settings": run.model_settings,
         "recipe": asdict(run.recipe),
         "loss": run.loss.label,

@@ -18,6 +18,14 @@ EMPTY = "_empty"
 _FOLDERS = ("data", "runs", "studies", "reports", "prefect")
 
 
+class Damaged(UserError):
+    """A file of the store is cut, garbled or missing."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__(f"{file} is damaged. Restore it from a backup, or run its study or its ingest again.")
+        self.file = file
+
+
 @contextmanager
 def locked(file: Path, wait: bool = True, shared: bool = False) -> Iterator[bool]:
     """Whether the lock was got. The system frees it when its holder dies, so it also tells who is alive."""

@@ -15,6 +15,7 @@ from distributed import Client, LocalCluster
 
 from rulloss.errors import UserError
 from rulloss.packs import Pack
+from rulloss.plugins import pickled
 from rulloss.training.recipe import environment
 from rulloss.training.runs import Outcome
 from tasks.worker import HeldProblem, free_gpu_bytes, train_pack
@@ -110,7 +111,7 @@ class Workers:
             return self.plugins[problem.key]
 
     def train(self, pack: Pack) -> list[Outcome]:
-        arguments = self._plugin(pack), [planned.run for planned in pack.runs], self.device, environment()
+        arguments = self._plugin(pack), pickled([planned.run for planned in pack.runs]), self.device, environment()
         future = self.client.submit(
             train_pack, *arguments, pure=False, resources={"GPU": 1} if self.device == "cuda" else None
         )

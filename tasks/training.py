@@ -88,7 +88,7 @@ def train(job: Job) -> None:
         if runs.exists(store, stored_as) and not _same(record, runs.load(store, stored_as)):
             # Trained again to another result, as on a GPU. The stored run belongs to other studies, and stays.
             stored_as = digest(stored_as, ledger.study_id)
-        runs.save(store, replace(planned, run_id=stored_as), ledger.plan.datasets[planned.group.dataset], outcome)
+        runs.save(store, ledger.plan, replace(planned, run_id=stored_as), outcome)
         ledger.add(planned.run_id, record, stored_as=stored_as)
 
 

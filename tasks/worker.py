@@ -1,12 +1,13 @@
 """All that runs on a Dask worker. It touches neither the store nor Prefect."""
 
+import pickle
 import signal
 
 import torch
 from distributed import Worker, WorkerPlugin, get_worker
 
 from rulloss.sequences import Problem
-from rulloss.training.recipe import Run, environment
+from rulloss.training.recipe import environment
 from rulloss.training.runs import Outcome, train
 
 
@@ -37,7 +38,7 @@ def free_gpu_bytes() -> list[int]:
     return [free(index) for index in range(torch.cuda.device_count())]
 
 
-def train_pack(plugin: str, runs: list[Run], device: str, expected_environment: str) -> list[Outcome]:
+def train_pack(plugin: str, runs: bytes, device: str, expected_environment: str) -> list[Outcome]:
     worker = get_worker()
     if environment() != expected_environment:
         raise RuntimeError(f"this worker has {environment()}, but the study has {expected_environment}")
@@ -53,4 +54,4 @@ def train_pack(plugin: str, runs: list[Run], device: str, expected_environment: 
 
     held = worker.plugins[plugin]
     assert isinstance(held, HeldProblem)
-    return train(held.problem, runs, device, between_epochs)
+    return train(held.problem, pickle.loads(runs), device, between_epochs)

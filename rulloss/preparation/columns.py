@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rulloss.datasets import INPUT
+from rulloss.datasets import INPUT, Dataset
 from rulloss.preparation.fleet_folds import CMAPSS_SENSORS
 
 CMAPSS_INPUTS = ("setting_1", "setting_2", "setting_3", *(f"sensor_{number}" for number in CMAPSS_SENSORS))
@@ -28,6 +28,11 @@ def cmapss_as_records(rows: pl.DataFrame) -> pl.DataFrame:
     inputs = [pl.col(name).alias(INPUT + name) for name in CMAPSS_INPUTS]
     own = [pl.col("unit").cast(pl.String), pl.col("cycle").cast(pl.Float64).alias("time")]
     return rows.select("split", *own, pl.col("rul").cast(pl.Float64).alias("target"), *inputs)
+
+
+def as_records(dataset: Dataset) -> pl.DataFrame:
+    """The rows of a fleet or of a user's series."""
+    return cmapss_as_records(dataset.rows) if dataset.table == "cmapss" else dataset.rows
 
 
 def omni_as_records(rows: pl.DataFrame) -> pl.DataFrame:

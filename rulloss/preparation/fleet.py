@@ -8,7 +8,7 @@ import polars as pl
 from rulloss.datasets import SECONDS_IN, Dataset
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
-from rulloss.preparation.columns import CMAPSS_INPUTS, categories_of, cmapss_as_records, encoded
+from rulloss.preparation.columns import CMAPSS_INPUTS, as_records, categories_of, encoded
 from rulloss.preparation.fleet_folds import (
     CMAPSS_CAP,
     FOLDS,
@@ -67,7 +67,7 @@ def layout_of(dataset: Dataset, train: pl.DataFrame) -> Layout:
 
 def prepare_fleet(dataset: Dataset, features: str, holdout: float) -> Prepared:
     cmapss = dataset.table == "cmapss"
-    rows = cmapss_as_records(dataset.rows) if cmapss else dataset.rows
+    rows = as_records(dataset)
     # Rows after a failure are never used, and censored test units have nothing to be scored against.
     train_rows = rows.filter(pl.col("target").fill_null(0) >= 0, split="train")
     test_rows = rows.filter(pl.col("target") >= 0, split="test")

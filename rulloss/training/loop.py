@@ -31,7 +31,7 @@ class Fit:
 
 
 def build(run: Run, n_inputs: int) -> nn.Module:
-    torch.manual_seed(run.seed)
+    torch.default_generator.manual_seed(run.seed)
     return run.model.function(n_inputs, **run.model_settings)
 
 
@@ -58,6 +58,8 @@ def _batches(runs: list[Run], data: Sequences, layout: Layout, device: str) -> I
 
 def fit(runs: list[Run], fold: Fold, scale: float, device: str, between_epochs: Callable[[], None]) -> list[Fit]:
     recipe, data = runs[0].recipe, fold.train
+    # For dropout on a GPU. `build` seeds the CPU.
+    torch.cuda.manual_seed_all(runs[0].seed)
     stack = Stack([build(run, data.inputs.shape[1]) for run in runs], device)
     objective = Objective(runs, data.target, scale, device)
     steps = recipe.epochs * len(next(_epochs(runs[:1], data, stack.layout))[0])

@@ -2,13 +2,16 @@
 
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from functools import cache
 from typing import Annotated, Literal
 
+import numpy as np
 import torch
 
-from rulloss.fingerprint import digest, training_code_digest
+from rulloss.fingerprint import built_in_code_digest, digest, training_code_digest
 from rulloss.parameters import Count, Limit, NonNegative, Positive, Rule, Settings, Share
 from rulloss.registry import Loss, Model
+from rulloss.sequences import Problem
 
 Zeroable = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
 Candidates = Annotated[int, Rule("from 1 to 9", lambda value: 1 <= value <= 9)]
@@ -41,9 +44,23 @@ class Recipe:
     tune: Candidates = 1
 
 
+def _libraries() -> str:
+    # NumPy does not promise that a seed gives the same batches in its next version.
+    random = np.random.default_rng([0, 0])
+    draws = digest(random.permutation(1000), random.choice([-1, 1], 100))[:6]
+    return f"torch {torch.__version__.partition('+')[0]}, NumPy's draws {draws}"
+
+
+@cache
 def environment() -> str:
-    """The code that a result depends on, apart from its loss and its model."""
-    return f"torch {torch.__version__.partition('+')[0]}, rulloss trainer {training_code_digest()}"
+    """What a worker must have in common with the machine that plans its runs."""
+    return f"{_libraries()}, rulloss code {built_in_code_digest()}"
+
+
+@cache
+def _trainer() -> str:
+    """What a result depends on, apart from its data, its settings, its loss and its model."""
+    return f"{_libraries()}, rulloss trainer {training_code_digest()}"
 
 
 @dataclass(frozen=True)
@@ -54,10 +71,11 @@ class Run:
     loss: Loss
     seed: int
 
-    def id(self, problem_key: str, device: str) -> str:
-        model = [self.model.code, self.model_settings]
-        loss = [self.loss.definition.code, self.loss.given]
-        return digest(problem_key, model, asdict(self.recipe), loss, self.seed, environment(), device)
+    def id(self, problem: Problem, device: str, model_code: str, loss_code: str) -> str:
+        """The codes are hashes of what the model and the loss compute."""
+        model = [model_code, self.model_settings]
+        loss = [loss_code, self.loss.label, self.loss.parameters(problem.scale)]
+        return digest(problem.key, model, asdict(self.recipe), loss, self.seed, _trainer(), device)
 
     @property
     def shape(self) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from rulloss.sequences import Fold, Problem
+from rulloss.training.applying import witness_of
 from rulloss.training.censoring import labelled_fold
 from rulloss.training.loop import Fit, fit
 from rulloss.training.recipe import Run, Status
@@ -32,6 +33,10 @@ class Outcome:
     preparations: list[dict[str, object]]
     candidates: list[Candidate]
     seconds: float
+    n_inputs: int
+    """Of the first fold."""
+    witness: list[float]
+    """For a user's model, what the first fit gives for fixed inputs."""
 
     @property
     def status(self) -> Status:
@@ -52,10 +57,11 @@ def train(
         started = time.perf_counter()
         fits: list[list[Fit]] = [[] for _ in runs]
         candidates: list[list[Candidate]] = [[] for _ in runs]
-        preparations = []
+        preparations, n_inputs = [], []
         for index in range(problem.folds):
             fold = labelled_fold(problem, index, device, between_epochs)
             preparations.append(fold.preparation)
+            n_inputs.append(fold.train.inputs.shape[1])
             tried = [
                 _fit_in_memory([_at_rate(run, factor) for run in runs], fold, problem.scale, device, between_epochs)
                 for factor in candidate_factors(runs[0].recipe.tune)
@@ -70,7 +76,16 @@ def train(
                 if len(own) > 1:
                     own_candidates += [Candidate(index, c.learning_rate, c.validation_loss, c is best) for c in own]
         seconds = (time.perf_counter() - started) / len(runs)
-        return [Outcome(own, preparations, tried, seconds) for own, tried in zip(fits, candidates, strict=True)]
+        return [
+            Outcome(own, preparations, tried, seconds, n_inputs[0], _witness(run, own[0], n_inputs[0]))
+            for run, own, tried in zip(runs, fits, candidates, strict=True)
+        ]
+
+
+def _witness(run: Run, first: Fit, n_inputs: int) -> list[float]:
+    if run.model.built_in or first.status != Status.OK:
+        return []
+    return witness_of(run.model, run.model_settings, run.seed, first.weights, n_inputs)
 
 
 def _at_rate(run: Run, factor: float) -> Run:

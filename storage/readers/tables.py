@@ -60,12 +60,13 @@ class Table:
 
     def renamed(self, pairs: Iterable[str]) -> "Table":
         """All at once, so that two columns can swap names."""
-        names = {}
+        names: dict[str, str] = {}
         for pair in pairs:
             old, _, new = pair.partition("=")
             if not new.strip():
                 raise UserError(f"--rename takes OLD=NEW, not '{pair}'.")
-            names[self.column(old).name] = new.strip()
+            if names.setdefault(self.column(old).name, new.strip()) != new.strip():
+                raise UserError(f"--rename gives '{old}' two names. Give it one.")
         return replace(self, cells=_named(self.cells, [names.get(c, c) for c in self.cells.columns], self.name))
 
 

@@ -66,6 +66,8 @@ def test_editing_a_loss_changes_its_runs_and_no_others(tmp_path):
         (loss("d", name="mse"), "'mse' is built in"),
         ("def broken(:", "SyntaxError"),
         ("x = 1", "registers nothing"),
+        ("raise SystemExit(3)", "failed at line 4: SystemExit"),
+        ("import threading\nlock = threading.Lock()" + loss("lock and d**2"), "can't be sent to a worker"),
     ],
 )
 def test_a_faulty_loss_is_refused_before_training(tmp_path, source, message):

@@ -3,6 +3,7 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from flows.cli import main
 from rulloss import simulation
 from rulloss.errors import UserError
 from rulloss.fingerprint import definition_digest
@@ -44,6 +45,7 @@ def test_built_in_studies_are_sound(name):
         ("losses = []", "at losses"),
         ("losses = [", "not valid TOML"),
         ("[[claims]]\nid = 'X'\nstatement = 'x'\nloss = 'mae'", "needs loss and against"),
+        (2 * "[[claims]]\nid = 'X'\nstatement = 'x'\nmeasure = 'skewness'\n", "2 claims have the id X"),
     ],
 )
 def test_a_mistake_in_a_study_names_its_cause(tmp_path, text, message):
@@ -110,3 +112,17 @@ def test_only_stackable_runs_on_a_gpu_are_packed_and_every_gpu_gets_a_pack():
         len(pack.runs)
         for pack in packs_of(plan_of(small_fleet(), seeds="0-3", settings={"model": "lstm"}).runs, "cuda", 1, 2**34)
     } == {1}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--set", "lead=1,lead=6"],
+        ["--set", "lead=1", "--set", "lead=6"],
+        ["--set", "epochs=2", "--epochs", "3"],
+        ["--losses", "huber:delta=1,delta=2"],
+    ],
+)
+def test_a_value_given_twice_is_refused(arguments, tmp_path, capsys):
+    assert main(["run", "--datasets", "simulated-wind", *arguments, "--dry-run", "--store", str(tmp_path)]) == 2
+    assert "is given twice" in capsys.readouterr().err

@@ -1,0 +1,44 @@
+"""What rulloss 0.1 did not store with its runs and reports, worked out from what it did store."""
+
+import ast
+import re
+from typing import Any
+
+import numpy as np
+
+from rulloss.datasets import INPUT, Dataset
+from rulloss.fingerprint import digest, statements_behind
+
+_SDS_IN_RANGE = 3
+_TABLES = "summary|comparisons|bands|metrics|training|leans|stability|settings|broken|claims"
+_FIGURES = (
+    "(setting-)?differences|predicted-against-true|error-by-range|training-curves|stress-map|breakdowns"
+    "|lean-and-bias|loss-shapes"
+)
+REPORT_FILE = re.compile(
+    rf"report\.html|tables/[a-z0-9-]+-({_TABLES})\.(csv|tex)|figures/[a-z0-9-]+-({_FIGURES})\.(png|svg)"
+)
+"""Its reports have no list of their files."""
+
+
+def model_code(source: str, name: str) -> str:
+    """Its runs know a user's model by this hash, and have no witness."""
+    return digest([ast.unparse(node) for node in statements_behind(source, name)])
+
+
+def ranges_of(preparation: dict[str, Any], dataset: Dataset) -> dict[str, list[float]]:
+    """Its runs do not say what they have seen. Where their dataset has been replaced, their scaler tells roughly."""
+    from rulloss.preparation.series_inputs import SPANS
+
+    inputs, scaler = preparation["layout"]["inputs"], preparation["scaler"]
+    columns = {INPUT + name: len(categories) for name, categories in inputs.items()}
+    if dataset.kind == "fleet":
+        mean, reach = np.array(scaler["mean"]), _SDS_IN_RANGE * np.array(scaler["sd"])
+        low, high = (mean - reach).min(0), (mean + reach).max(0)
+        widths = [categories or 1 for categories in columns.values()]
+    else:
+        # Each column's first input is its mean over a span of one step, which is the column itself.
+        low, high, columns = scaler["low"], scaler["high"], columns | {"target": 0}
+        widths = [categories * len(SPANS[::2]) or len(SPANS) for categories in columns.values()]
+    places = dict(zip(columns, np.cumsum(widths) - widths, strict=True))
+    return {name: [float(low[place]), float(high[place])] for name, place in places.items() if not columns[name]}
