@@ -3,9 +3,10 @@
 #   docker compose -f deploy/compose.yaml --profile gpu up    # and a GPU worker
 name: rulloss
 
+# The service `keys` builds the image, and the others wait for it.
 x-image: &image
-  build: {context: .., dockerfile: deploy/Dockerfile}
   image: rulloss
+  pull_policy: never
   init: true
   restart: unless-stopped
 
@@ -45,6 +46,7 @@ services:
       PREFECT_SERVER_UI_STATIC_DIRECTORY: /home/rulloss/ui
     ports: ["127.0.0.1:4200:4200"]
     depends_on:
+      keys: {condition: service_completed_successfully}
       postgres: {condition: service_healthy}
     healthcheck:
       test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:4200/api/health').raise_for_status()"]
@@ -68,6 +70,8 @@ services:
 
   keys:
     <<: *image
+    build: {context: .., dockerfile: deploy/Dockerfile}
+    pull_policy: build
     restart: "no"
     command:
       - sh

@@ -1,12 +1,15 @@
 """The command line. Each command imports what it needs, so that the quick ones load neither torch nor Prefect."""
 
 import atexit
+import errno
 import gc
 import io
+import logging
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -25,6 +28,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 app.command(cli_ingest.app)
+_GOES_ON = "All that was finished is kept, and the same command goes on from there."
 Csv = Annotated[bool, Parameter(help="Print a header line and rows, and nothing else.")]
 Share = Parameter(validator=validators.Number(gt=0, lt=1))
 
@@ -50,6 +54,7 @@ def run(
     study: str = "quick",
     /,
     *,
+    name: str = "",
     datasets: tuple[str, ...] = (),
     losses: tuple[str, ...] = (),
     seeds: str = "",
@@ -71,6 +76,7 @@ def run(
 
     Args:
         study: A built-in study's name, or a TOML file. The options override it.
+        name: The study's name. With --datasets and no study, it is named for those.
         datasets: For example FD001,omni.
         losses: For example mse,mae,huber:delta=5.
         seeds: For example 0-9, or 42,123,456.
@@ -81,19 +87,19 @@ def run(
         no_reuse: Train stored runs again.
         dry_run: Only tell how many runs there are and how long they would take.
     """
-    from rulloss.parameters import parse_all, split_labels
-    from rulloss.study import load_study
+    from rulloss.parameters import parse_all
+    from rulloss.study import ordered_study
 
-    own_options = [f"{name}={value}" for name, value in (("model", model), ("epochs", epochs)) if value is not None]
+    own_options = [f"{key}={value}" for key, value in (("model", model), ("epochs", epochs)) if value is not None]
     given = parse_all(",".join([*set, *own_options]))
-    chosen = load_study(study).overridden(",".join(datasets), ",".join(losses), seeds, given)
+    chosen = ordered_study(study, name, ",".join(datasets), ",".join(losses), seeds, given, metrics)
     plugins = [*(file.absolute() for file in plugin), *chosen.plugins]
-    chosen = chosen.model_copy(update={"plugins": plugins, "metrics": split_labels(metrics) or chosen.metrics})
+    chosen = chosen.model_copy(update={"plugins": plugins})
 
     from flows import console
     from flows.launch import flow_session, places_of
     from flows.orders import Order
-    from tasks.cluster import Compute
+    from tasks.compute import Compute
 
     compute, may_simulate = Compute(device, workers, scheduler), study == "quick" and not datasets
     order = Order(chosen, Store(store.resolve()), places_of(data, offline), compute, not no_reuse, may_simulate)
@@ -117,17 +123,22 @@ def sql(query: str, /, *, csv: Csv = False, store: StoreDir = DEFAULT_STORE) -> 
         query: In DuckDB's SQL.
     """
     from rulloss.report.formats import write_csv
-    from storage.catalog import connect
+    from storage.catalog import Database, with_repairs
 
-    with _reading(store) as opened, connect(opened) as database:
+    printing = False
+
+    def show(database: Database) -> None:
+        nonlocal printing
         if csv:
             result = database.execute(query)
-            batches = iter(lambda: result.fetchmany(10_000), [])
-            write_csv(
-                sys.stdout, [column[0] for column in result.description or ()], (row for b in batches for row in b)
-            )
+            batches = chain([result.fetchmany(10_000)], iter(lambda: result.fetchmany(10_000), []))
+            printing = True
+            write_csv(sys.stdout, [column[0] for column in result.description or ()], chain.from_iterable(batches))
         elif (relation := database.sql(query)) is not None:
             relation.show(max_rows=200, max_width=None if sys.stdout.isatty() else 10_000)
+
+    with _reading(store) as opened:
+        with_repairs(opened, show, may_repeat=lambda: not printing)
 
 
 @app.command
@@ -154,9 +165,11 @@ def report(study_id: str = "", /, *, store: StoreDir = DEFAULT_STORE) -> None:
     from flows import console
     from rulloss.report import formats
     from rulloss.report.document import document
-    from storage import reports, studies
+    from storage import repair, reports, studies
+    from storage.catalog import tell
 
     with _reading(store) as opened:
+        tell(repair.mend_studies(opened))
         if not (study_id := study_id or max(studies.analysed(opened), default="")):
             raise UserError("No study has finished in this store. Start one with `rulloss run`.")
         files = formats.files(document(reports.load_findings(opened, study_id)))
@@ -308,25 +321,26 @@ def prune(
     """Free the space of old studies, and of runs that no kept study uses.
 
     Args:
-        keep: Keep this many completed executions of each study, whatever their age.
+        keep: Keep this many completed executions of each study on each dataset, whatever their age.
         days: Keep every execution that is younger than this.
-        dry_run: Only tell what would go.
+        dry_run: Only list what would go.
     """
-    from rulloss.wording import counted
-    from storage.prune import prune
+    from flows import console
+    from storage import repair
+    from storage.catalog import tell
+    from storage.prune import prune, to_forget
 
     with _reading(store) as opened:
-        pruned = prune(opened, keep, days, dry_run)
-        what = (
-            f"{counted(len(pruned.studies), 'execution')} and {counted(pruned.runs, 'run')}, "
-            f"{pruned.size / 1e6:,.1f} MB"
-        )
-        print(f"{'Would remove' if dry_run else 'Removed'} {what}.")
-        if pruned.flow_run_ids and not dry_run:
+        tell(repair.mend_studies(opened))
+        console.pruned(prune(opened, keep, days, dry_run), dry_run)
+        if to_forget(opened) and not dry_run:
             from flows.launch import flow_session
 
-            with flow_session(opened, "flows.housekeeping") as housekeeping:
-                housekeeping.forget(pruned.flow_run_ids)
+            try:
+                with flow_session(opened, "flows.housekeeping") as housekeeping:
+                    housekeeping.forget(opened)
+            except OSError as error:
+                console.say(f"Their records in Prefect stay until the next prune: {error}.")
 
 
 def _fail(message: object, status: int) -> int:
@@ -340,6 +354,8 @@ def main(arguments: list[str] | None = None) -> int:
     # torch and Prefect make very many lasting objects. Collecting among them, on import and at exit, takes seconds.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Prefect would print a line for each log record that its server fails to store.
+    logging.raiseExceptions = False
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -358,7 +374,10 @@ def main(arguments: list[str] | None = None) -> int:
     except RunsFailed:
         return 1
     except OSError as error:
-        return _fail(f"{error}. All that was finished is kept, and the same command goes on from there.", 1)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            place = f" at {error.filename}" if error.filename else ""
+            return _fail(f"The disk{place} is full. Free some space, as `rulloss prune` can. {_GOES_ON}", 1)
+        return _fail(f"{error}. {_GOES_ON}", 1)
     except KeyboardInterrupt:
-        return _fail("Stopped. All that was finished is kept, and the same command goes on from there.", 130)
+        return _fail(f"Stopped. {_GOES_ON}", 130)
     return 0

@@ -26,6 +26,7 @@ class Own:
         date_format: For ambiguous dates, such as %d/%m/%Y; or serial for a spreadsheet's days, or number.
         decimal: For ambiguous numbers: the decimal mark, a point or a comma.
         missing: Words that stand for a missing value, such as ERR.
+        moving_window: The file is meant to drop its oldest rows, or whole units, so the nightly run accepts that.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Own:
     date_format: str = ""
     decimal: str = ""
     missing: tuple[str, ...] = ()
+    moving_window: bool = False
 
 
 def _ingest(store_dir: Path, data: Path | None = None, offline: bool = False, **given: Any) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rulloss.packs import Pack
     from rulloss.plan import Plan
     from rulloss.report.findings import Findings
+    from storage.prune import Pruned
     from storage.store import Store
 
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
@@ -87,7 +88,7 @@ def comparison(found: "Findings") -> None:
 
 
 def verdicts(store: "Store", study_id: str, page: Path, skip_warnings: int = 0) -> None:
-    from storage import reports
+    from storage import reports, studies
 
     found = reports.load_findings(store, study_id, with_runs=False)
     for dataset, change in found["changes"].select("dataset", "change").head(12).rows():
@@ -106,14 +107,25 @@ def verdicts(store: "Store", study_id: str, page: Path, skip_warnings: int = 0) 
         )
     default = Path(os.environ.get("RULLOSS_STORE", "rulloss-store")).resolve() == store.root
     where = "" if default else f" --store {shlex.quote(str(store.root))}"
-    sound = found["results"].filter(status="ok").sort("seed")
-    advised = found["recommendations"].join(sound, ["dataset", "variant", "loss"], maintain_order="left_right")
-    for run in advised.unique("dataset", keep="first", maintain_order=True).head(MAX_SECTIONS).to_dicts():
+    for run in list(studies.recommended_runs(store, study_id).values())[:MAX_SECTIONS]:
         if run["dataset"] not in BUILT_IN:
             say(f"Use:    {_command()} predict{where} {run['run_id'][:10]} FILE   ({run['dataset']}, {run['loss']})")
     columns = "dataset, loss, metric, difference, low, high, verdict"
     say(f"Report: {page}")
     say(f"Try:    {_command()} sql{where} \"SELECT {columns} FROM comparisons WHERE study_id = '{study_id}'\"")
+
+
+def pruned(gone: "Pruned", dry_run: bool) -> None:
+    if dry_run and gone.executions:
+        rows = []
+        for each in reversed(gone.executions):
+            named = (each.state[name] for name in ("study_id", "name", "status"))
+            rows.append([*named, ", ".join(each.datasets), len(each.run_ids.intersection(gone.run_ids))])
+        table(["execution", "name", "status", "datasets", "its runs that go"], rows)
+    if dry_run and gone.run_ids:
+        say(f"Runs: {' '.join(run_id[:10] for run_id in gone.run_ids)}")
+    what = f"{counted(len(gone.executions), 'execution')} and {counted(len(gone.run_ids), 'run')}"
+    say(f"{'Would remove' if dry_run else 'Removed'} {what}, {gone.size / 1e6:,.1f} MB.")
 
 
 def _command() -> str:

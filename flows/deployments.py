@@ -6,10 +6,14 @@ import signal
 import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from prefect import flow
+from prefect import flow, get_client, get_run_logger
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 from pydantic import Field
 
@@ -19,15 +23,16 @@ from rulloss import registry
 from rulloss.datasets import Source
 from rulloss.errors import unknown
 from rulloss.parameters import split_labels
-from rulloss.study import Study, built_in_studies, load_study
+from rulloss.study import Study, built_in_studies, load_study, ordered_study
 from storage.catalog import open_store
 from storage.sources import Places
-from storage.store import Store, locked
-from tasks.cluster import Compute
+from storage.store import Store, is_held, locked
+from tasks.compute import Compute
 from tasks.gathering import Staged, dataset_names
 from tasks.ingest import store_datasets
 
 _VARIABLE, _AS_IN_STUDY = "RULLOSS_SERVICE", "as in the study"
+DOUBLE_CLICK = timedelta(seconds=2)
 
 
 @dataclass(frozen=True)
@@ -61,9 +66,15 @@ class Service:
         own = self.nightly if self.nightly in built_in_studies() else Path(self.nightly).name
         return {name: name for name in built_in_studies()} | {own: self.nightly}
 
-    def order(self, study: Study, reuse: bool = True, may_simulate: bool = False) -> Order:
+    def conduct(self, study: Study, reuse: bool = True, may_simulate: bool = False) -> str:
+        """Each study takes the whole machine. Prefect queues those on demand, and they take turns with the night."""
         study = study.model_copy(update={"plugins": [*map(Path, self.plugins), *study.plugins]})
-        return Order(study, open_store(self.store), self.places, Compute(**self.compute), reuse, may_simulate)
+        turn = self.store.locks / "served-study"
+        if is_held(turn):
+            get_run_logger().info("Waiting for the study that is running.")
+        with locked(turn):
+            store, compute = open_store(self.store), Compute(**self.compute)
+            return conduct(Order(study, store, self.places, compute, reuse, may_simulate))
 
 
 def _attended() -> Service:
@@ -76,6 +87,21 @@ def _attended() -> Service:
 
     threading.Thread(target=watch, daemon=True).start()
     return service
+
+
+def _is_second_click() -> bool:
+    """Whether a run with the same parameters, submitted at the same moment, has just trained the same."""
+    with get_client(sync_client=True) as client:
+        own = client.read_flow_run(flow_run.id)
+        finished = {"deployment_id": {"any_": [own.deployment_id]}, "state": {"type": {"any_": ["COMPLETED"]}}}
+        latest = client.read_flow_runs(
+            flow_run_filter=FlowRunFilter.model_validate(finished), sort=FlowRunSort.END_TIME_DESC, limit=10
+        )
+    return any(
+        other.parameters == own.parameters and abs(other.created - own.created) < DOUBLE_CLICK
+        for other in latest
+        if other.created and own.created
+    )
 
 
 @dataclass(frozen=True)
@@ -103,6 +129,7 @@ def on_demand(
     model: ModelName = _AS_IN_STUDY,
     epochs: Annotated[int, Field(ge=0)] = 0,
     reuse: bool = True,
+    name: str = "",
 ) -> str:
     """Compare losses. The verdicts and plots appear under the run's Artifacts.
 
@@ -115,6 +142,7 @@ def on_demand(
         model: causal is the fast default. The others take minutes a run on a CPU.
         epochs: Passes over the training data; 0 for the study's own.
         reuse: Take finished runs from the store instead of training them again.
+        name: The study's name. Leave empty for its own; quick on chosen datasets is named for those.
     """
     service = _attended()
     if study not in service.studies():
@@ -122,15 +150,15 @@ def on_demand(
     settings: dict[str, Any] = ({} if model == _AS_IN_STUDY else {"model": model}) | (
         {"epochs": epochs} if epochs else {}
     )
-    chosen = load_study(service.studies()[study]).overridden(",".join(datasets), ",".join(losses), seeds, settings)
-    return conduct(service.order(chosen, reuse, may_simulate=study == "quick" and not datasets))
+    chosen = ordered_study(service.studies()[study], name, ",".join(datasets), ",".join(losses), seeds, settings)
+    return service.conduct(chosen, reuse or _is_second_click(), may_simulate=study == "quick" and not datasets)
 
 
 @flow(name="study", flow_run_name="nightly", task_runner=ThreadPoolTaskRunner(THREADS))
 def nightly() -> str:
     """Read the sources again, retrain what they changed, recheck a few stored runs, and report what is new."""
     service = _attended()
-    return conduct(service.order(load_study(service.nightly).model_copy(update={"refresh": True})))
+    return service.conduct(load_study(service.nightly).model_copy(update={"refresh": True}))
 
 
 @flow(name="ingest", flow_run_name="ingest {kind}")
@@ -146,6 +174,7 @@ def ingest(
     target: str = "",
     exclude: str = "",
     duplicates: Literal["refuse", "first", "last", "mean"] = "refuse",
+    moving_window: bool = False,
 ) -> None:
     """Read data into the store. `rulloss ingest` has further options.
 
@@ -161,11 +190,16 @@ def ingest(
         target: A series' column to forecast.
         exclude: Columns that are not inputs, with commas between them.
         duplicates: What to do with repeated times whose rows disagree.
+        moving_window: Your file is meant to drop its oldest rows, or whole units, so the nightly run accepts that.
     """
     service = _attended()
-    lists: dict[str, Any] = {"time": tuple(split_labels(time)), "exclude": tuple(split_labels(exclude))}
+    more: dict[str, Any] = {
+        "time": tuple(split_labels(time)),
+        "exclude": tuple(split_labels(exclude)),
+        "moving_window": moving_window,
+    }
     rule = "" if duplicates == "refuse" else duplicates
     source = Source(
-        kind, path, name, unit=unit, rul=rul, failed=failed, test=test, target=target, duplicates=rule, **lists
+        kind, path, name, unit=unit, rul=rul, failed=failed, test=test, target=target, duplicates=rule, **more
     )
     store_datasets(Staged(source, open_store(service.store), service.places))

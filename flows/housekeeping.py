@@ -8,13 +8,15 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas import StateType
+from prefect.client.schemas import FlowRun, StateType
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, TaskRunFilter
+from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Crashed
 
+from storage.prune import to_forget
 from storage.store import Store, abandoned, leased
 
 SETTLE_SECONDS = 15
@@ -27,11 +29,22 @@ def _flow_runs(**conditions: object) -> FlowRunFilter:
     return FlowRunFilter.model_validate(conditions)
 
 
+def _vouch_for(run: FlowRun) -> None:
+    """Let automations see the run's next state at once.
+
+    The server holds back a state's event, for 15 minutes, until it has seen one with the id of the state before. A
+    server that has restarted since has not.
+    """
+    resource = {"prefect.resource.id": f"prefect.flow-run.{run.id}", "prefect.resource.name": run.name}
+    emit_event("rulloss.process.gone", resource, id=run.state_id)
+
+
 def sweep(store: Store) -> None:
     with get_client(sync_client=True) as client:
         for lease in abandoned(store.locks.glob("process-*")):
             tags = {"all_": [lease.name]}
             for run in client.read_flow_runs(flow_run_filter=_flow_runs(tags=tags, state=_LIVE)):
+                _vouch_for(run)
                 client.set_flow_run_state(run.id, Crashed(message=_GONE), force=True)
             # Nights that a dead `serve` missed are not made up for.
             for run in client.read_flow_runs(
@@ -81,11 +94,12 @@ def watched(store: Store) -> Iterator[str]:
                     time.sleep(0.1)
 
 
-def forget(flow_run_ids: list[str]) -> None:
-    """Their artifacts go with them, and hold a copy of every figure."""
+def forget(store: Store) -> None:
+    """The flow runs of pruned executions. Their artifacts go with them, and hold a copy of every figure."""
     with get_client(sync_client=True) as client:
-        for each in flow_run_ids:
+        for each, reminder in to_forget(store).items():
             for artifact in client.read_artifacts(flow_run_filter=_flow_runs(id={"any_": [each]})):
                 client.delete_artifact(artifact.id)
             with suppress(ObjectNotFound):
                 client.delete_flow_run(UUID(each))
+            reminder.unlink(missing_ok=True)

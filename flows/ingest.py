@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from prefect import flow
+from prefect.states import Failed, State
 
 from tasks.gathering import Staged
 from tasks.ingest import store_datasets
@@ -17,3 +18,13 @@ def ingest_staged(staged: Staged) -> None:
         store_datasets(staged)
 
     ingest({name: value for name, value in asdict(staged.source).items() if value})
+
+
+def report_bad_source(name: str, warning: str) -> None:
+    """As a failed run of the flow `ingest`, which an automation can tell someone of. The study goes on."""
+
+    @flow(name="ingest", flow_run_name=f"ingest {name}")
+    def ingest(dataset: str) -> State:
+        return Failed(message=warning)
+
+    ingest(name, return_state=True)

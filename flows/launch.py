@@ -1,5 +1,8 @@
 """Running a flow from the command line."""
 
+import errno
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -10,10 +13,12 @@ from typing import Any
 from cronsim import CronSim, CronSimError
 
 from flows.server import Server, connected
-from rulloss.errors import UserError
+from rulloss.errors import RunsFailed, UserError
 from storage.catalog import open_store
 from storage.sources import Places
 from storage.store import Store, locked
+
+FULL_BYTES = 2**23
 
 
 def places_of(data: Path | None, offline: bool) -> Places:
@@ -23,9 +28,22 @@ def places_of(data: Path | None, offline: bool) -> Places:
 
 
 @contextmanager
+def naming_a_full_disk(store: Store) -> Iterator[None]:
+    """Prefect's database is on the store's disk, and when that is full its server fails without saying why."""
+    try:
+        yield
+    except (UserError, RunsFailed):
+        raise
+    except Exception as error:
+        if store.root.exists() and shutil.disk_usage(store.root).free < FULL_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(store.root)) from error
+        raise
+
+
+@contextmanager
 def flow_session(store: Store, module: str) -> Iterator[Any]:
     """The module of flows. It is imported here, after Prefect's settings are made and while its server starts."""
-    with connected(open_store(store)) as server:
+    with naming_a_full_disk(store), connected(open_store(store)) as server:
         from prefect import tags
 
         from flows.housekeeping import watched
@@ -51,5 +69,5 @@ def service_session(store: Store, port: int, cron: str) -> Iterator[Server]:
     with locked(store.locks / "serve-start", wait=False) as alone:
         if not alone:
             raise UserError(f"`rulloss serve` is already running on {store.root}. Stop that one first.")
-        with locked(store.locks / "serve"), connected(store, port) as server:
+        with locked(store.locks / "serve"), naming_a_full_disk(store), connected(store, port) as server:
             yield server

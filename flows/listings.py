@@ -14,10 +14,10 @@ Listing = tuple[list[str], list[list[str]]]
 def _datasets(store: Store) -> Listing:
     stored = {}
     if store.exists():
-        from storage.catalog import connect, open_store
+        from storage.catalog import open_store, with_repairs
 
-        with connect(open_store(store)) as database:
-            rows = database.sql("SELECT dataset, kind, units, rows, source FROM datasets ORDER BY ALL").fetchall()
+        query = "SELECT dataset, kind, units, rows, source FROM datasets ORDER BY ALL"
+        rows = with_repairs(open_store(store), lambda database: database.sql(query).fetchall())
         stored = {
             name: (f"{size:,} rows" + (f", {units:,} units" if kind == "fleet" else ""), f"A {kind}, from {source}")
             for name, kind, units, size, source in rows

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from distributed.system import MEMORY_LIMIT
 
-from rulloss.packs import Pack, packs_of, worker_bytes
+from rulloss.gpu_checks import rehearsals_of
+from rulloss.packs import Pack, Room, packs_of, worker_bytes
 from rulloss.plan import Planned, check_study, make_plan
 from rulloss.study import Study
 from storage import runs
 from storage.sources import Places
 from storage.store import Store
-from tasks.cluster import Compute, resolved
+from tasks.compute import Compute, rehearsed, resolved
 from tasks.gathering import gather
 
 
@@ -21,10 +22,12 @@ class Order:
     ) -> None:
         store.exists()
         check_study(study)
-        self.store, self.reuse, self.compute = store, reuse, resolved(compute)
+        self.store, self.reuse, self.compute = store, reuse, resolved(compute, own_code=bool(study.plugins))
         gathered = gather(study, store, places, may_simulate)
-        self.staged, self.warnings = gathered.staged, gathered.warnings
+        self.staged, self.warnings, self.alerts = gathered.staged, gathered.warnings, gathered.alerts
         self.plan = make_plan(gathered.study, gathered.datasets, self.compute.device)
+        self.unstackable = rehearsed(self.compute, rehearsals_of(self.plan)) if self.plan.device == "cuda" else {}
+        self.plan.notes.extend([*self.compute.notes, *self.unstackable.values()])
         if not (compute.workers or compute.scheduler):
             affordable = max(1, int(0.8 * MEMORY_LIMIT / worker_bytes(self.plan.runs)))
             self.compute = replace(self.compute, workers=min(self.compute.workers, affordable))
@@ -34,4 +37,6 @@ class Order:
 
     def packs(self, stored: Container[str]) -> list[Pack]:
         missing = [each for each in self.plan.runs if each.run_id not in stored]
-        return packs_of(missing, self.plan.device, self.compute.workers, self.compute.free_bytes)
+        compute = self.compute
+        timed_on = f"cuda:{compute.gpus[0]}" if compute.gpus else "cpu"
+        return packs_of(missing, Room(compute.device, compute.workers, compute.free_bytes, timed_on, self.unstackable))

@@ -25,6 +25,10 @@ from storage.catalog import clear_up
 KEEPING_SECONDS = 3
 
 
+def _one_at_a_time(others: str) -> ConcurrencyLimitConfig:
+    return ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy(others))
+
+
 def _register(runner: Runner, cron: str, zone: str, tag: str) -> UUID:
     """Returns the on-demand deployment's id."""
     flows: dict[str, Any] = {
@@ -32,22 +36,24 @@ def _register(runner: Runner, cron: str, zone: str, tag: str) -> UUID:
         "nightly": deployments.nightly,
         "on-demand": deployments.on_demand,
     }
-    never_overlapping = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
+    own: dict[str, dict[str, Any]] = {
+        "ingest": {},
+        "nightly": {"schedule": Cron(cron, timezone=zone), "concurrency_limit": _one_at_a_time("CANCEL_NEW")},
+        "on-demand": {"concurrency_limit": _one_at_a_time("ENQUEUE")},
+    }
     ids: dict[str, Any] = {}
     for name, each in flows.items():
-        own = (
-            {"schedule": Cron(cron, timezone=zone), "concurrency_limit": never_overlapping} if name == "nightly" else {}
-        )
         about = (each.description or "").partition("\n\n")[0]
         deployment = each.to_deployment(
-            name, description=about, tags=[tag], entrypoint_type=EntrypointType.MODULE_PATH, **own
+            name, description=about, tags=[tag], entrypoint_type=EntrypointType.MODULE_PATH, **own[name]
         )
         ids[name] = runner.add_deployment(deployment)
     with get_client(sync_client=True) as client:
-        # A night that was killed along with its server still holds the one slot.
-        client.update_global_concurrency_limit(
-            f"deployment:{ids['nightly']}", GlobalConcurrencyLimitUpdate(active_slots=0)
-        )
+        # A study that was killed along with its server still holds the one slot.
+        for name in ("nightly", "on-demand"):
+            client.update_global_concurrency_limit(
+                f"deployment:{ids[name]}", GlobalConcurrencyLimitUpdate(active_slots=0)
+            )
     return ids["on-demand"]
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import httpx
 
 from rulloss.errors import UserError
-from storage.store import Store, locked
+from storage.store import Store, is_held, locked
 
 START_SECONDS = 180
 _FORCED = {
@@ -38,6 +38,7 @@ _SERVER = {
     "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
     "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "20",
+    "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "3",
 }
 
 
@@ -61,8 +62,7 @@ def _auth_string(store: Store) -> str:
 
 def serving(store: Store) -> bool:
     """Whether `serve` is alive on this store. Its address alone won't do: the port may be someone else's by now."""
-    with locked(store.locks / "serve", wait=False, shared=True) as free:
-        return not free
+    return is_held(store.locks / "serve")
 
 
 def _status(api: str) -> int | None:
@@ -83,7 +83,8 @@ def _own_server(store: Store, port: int, with_ui: bool) -> Iterator[Server]:
     settings = _SERVER | {
         "PREFECT_API_URL": api,
         "PREFECT_SERVER_API_AUTH_STRING": os.environ["PREFECT_API_AUTH_STRING"],
-        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{store.prefect / 'prefect.db'}",
+        # Relative to the server's folder, since a % or ? in the store's path would mean something else in an address.
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
         "PREFECT_SERVER_UI_ENABLED": str(with_ui),
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(store.prefect / "ui"),
         # Only the UI's automations need Prefect's block types, and only `serve` has a schedule.
@@ -122,16 +123,31 @@ def _own_server(store: Store, port: int, with_ui: bool) -> Iterator[Server]:
         yield Server(api, True, wait)
 
 
+def _settle_proxies() -> None:
+    """Prefect's client sets up every proxy that the environment names, even if it only calls loopback."""
+    # A proxy would be sent the password, and could not reach this machine's loopback anyway.
+    bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = "*" if bypassed == "*" else ",".join(filter(None, [bypassed, "127.0.0.1,localhost"]))
+    for name, address in os.environ.items():
+        if name.lower() in ("all_proxy", "http_proxy", "https_proxy"):
+            # GNOME's spelling.
+            os.environ[name] = address.replace("socks://", "socks5://")
+    try:
+        httpx.Client(verify=False).close()
+    except (ValueError, httpx.InvalidURL):
+        raise UserError(
+            "Prefect can't use the proxy that ALL_PROXY, HTTP_PROXY or HTTPS_PROXY names. Give one of the kinds http, "
+            "https or socks5, or unset it."
+        ) from None
+
+
 @contextmanager
 def connected(store: Store, port: int | None = None) -> Iterator[Server]:
     """With a port, a new server is for `serve`: it has the UI, and leaves its address for `run`."""
     store.prefect.mkdir(exist_ok=True)
     store.prefect.chmod(0o700)
     os.environ.update(_DEFAULTS | os.environ | _FORCED | {"PREFECT_HOME": str(store.prefect)})
-    # A proxy would be sent the password, and could not reach this machine's loopback anyway.
-    os.environ["no_proxy"] = ",".join(
-        filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
-    )
+    _settle_proxies()
     address, named = store.prefect / "address", os.environ.get("PREFECT_API_URL", "").rstrip("/")
     if named and (status := _status(named)) != 200:
         fault = (

@@ -13,17 +13,17 @@ from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from flows import console
-from flows.ingest import ingest_staged
+from flows.ingest import ingest_staged, report_bad_source
 from flows.orders import Order
 from flows.progress import Progress
 from rulloss.analysis.scoring import Record
 from rulloss.analysis.trials import Row
 from rulloss.errors import RunsFailed
 from rulloss.packs import Pack
-from storage import studies
+from storage import repair, studies
 from tasks import cluster, publishing, training
-from tasks.cluster import Crash, Workers
 from tasks.training import Job, Ledger
+from tasks.workers import Crash, Workers
 
 RECHECKED_RUNS = 3
 THREADS = 1024
@@ -52,6 +52,7 @@ def _fan_out(packs: list[Pack], ledger: Ledger, workers: Workers, count: int) ->
             except Crash as crash:
                 if len(pack.runs) > 1:
                     # One run may have brought down its whole pack.
+                    ledger.warnings.append(f"The {pack.title} crashed, and was trained run by run: {crash}")
                     waiting += [Pack([planned], pack.seconds / len(pack.runs)) for planned in pack.runs]
                     continue
                 ledger.add(pack.runs[0].run_id, Record("failed", error=str(crash)))
@@ -73,6 +74,8 @@ def _recheck(packs: list[Pack], ledger: Ledger, workers: Workers) -> tuple[list[
 
 def _train(order: Order, ledger: Ledger) -> tuple[list[Row], list[str]]:
     plan, compute = order.plan, order.compute
+    if ledger.reusable:
+        training.reuse(ledger)
     packs = order.packs(ledger.reusable)
     stored = list(ledger.reusable.values()) if plan.study.refresh else []
     rechecks = [
@@ -80,14 +83,13 @@ def _train(order: Order, ledger: Ledger) -> tuple[list[Row], list[str]]:
     ]
     count = min(compute.workers, len(packs) + len(rechecks))
     console.starting(plan, packs, count)
-    if ledger.reusable:
-        training.reuse(ledger)
     if not count:
         return [], []
     with cluster.started(replace(compute, workers=count)) as workers:
         if packs:
             _fan_out(packs, ledger, workers, count)
-        return _recheck(rechecks, ledger, workers)
+        rows, warnings = _recheck(rechecks, ledger, workers)
+        return rows, [*workers.warnings, *warnings]
 
 
 def conduct(order: Order) -> str:
@@ -95,10 +97,12 @@ def conduct(order: Order) -> str:
     store, plan = order.store, order.plan
     for staged in order.staged:
         ingest_staged(staged)
+    for name, warning in order.alerts.items():
+        report_bad_source(name, warning)
     about = {
         "name": plan.study.name,
         "device": plan.device,
-        "settings": plan.study.model_dump_json(),
+        "settings": plan.study.as_json(),
         "notes": plan.notes,
     }
     simulated = any(dataset.simulated for dataset in plan.datasets.values())
@@ -114,7 +118,10 @@ def conduct(order: Order) -> str:
                 f"{len(errors)} runs crashed, and will be tried again next time. One error: {error}"
                 for error in errors[:1]
             ]
-            studies.update(store, study_id, "running", [*warnings, *failure])
+            studies.update(store, study_id, "running")
+            studies.add_warnings(
+                store, study_id, [*repair.mend_studies(store), *dict.fromkeys(ledger.warnings), *warnings, *failure]
+            )
             publishing.analyse_study(ledger, rechecks)
             page = publishing.publish(ledger)
             status = "failed" if failure else "completed"

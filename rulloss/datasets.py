@@ -54,6 +54,7 @@ class Source:
     date_format: str = ""
     decimal: str = ""
     missing: tuple[str, ...] = ()
+    moving_window: bool = False
 
     @property
     def columns(self) -> list[str]:

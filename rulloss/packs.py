@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,28 +65,41 @@ def _fitting(problem: Problem, run: Run, free_bytes: int) -> int:
     return int(np.clip(0.8 * free_bytes // per_run, 1, MAX_PACK))
 
 
+@dataclass(frozen=True)
+class Room:
+    """Where packs will train."""
+
+    device: str
+    workers: int
+    free_bytes: int = 0
+    timed_on: str = "cpu"
+    """A device of this machine, for the estimates."""
+    unstackable: Container[str] = ()
+    """Models that claim to be stackable, and are not."""
+
+
 @torch.random.fork_rng(devices=[])
-def packs_of(runs: list[Planned], device: str, workers: int, free_bytes: int = 0) -> list[Pack]:
+def packs_of(runs: list[Planned], room: Room) -> list[Pack]:
     """Longest first, so that no worker is left with a long one at the end.
 
-    On a CPU a pack is no faster than its runs, and a run's bits would depend on its neighbours.
+    On a CPU a pack is no faster than its runs, and a run's bits would depend on its neighbours. A user's losses get
+    packs of their own, since those go without a CUDA graph.
     """
-    alike: dict[tuple[str, str], list[Planned]] = defaultdict(list)
+    alike: dict[tuple[str, str, bool], list[Planned]] = defaultdict(list)
     for planned in {planned.run_id: planned for planned in runs}.values():
-        alike[planned.group.prepared.problem.key, planned.run.shape].append(planned)
+        alike[planned.group.prepared.problem.key, planned.run.shape, planned.run.built_in].append(planned)
     packs = []
     for same in alike.values():
         first, size = same[0], 1
         try:
-            timed_on = device if torch.cuda.is_available() else "cpu"
-            seconds = estimate_seconds(first.group.prepared.problem, first.run, timed_on)
+            seconds = estimate_seconds(first.group.prepared.problem, first.run, room.timed_on)
         except Exception:
             # The worker will meet the same error, and there it is retried and recorded.
             seconds = 1.0
         torch.cuda.empty_cache()
-        if device == "cuda" and first.run.model.stackable:
+        if room.device == "cuda" and first.run.model.stackable and first.run.model.name not in room.unstackable:
             same.sort(key=lambda planned: planned.run.loss.label)
-            most = _fitting(first.group.prepared.problem, first.run, free_bytes)
-            size = math.ceil(len(same) / max(math.ceil(len(same) / most), math.ceil(workers / len(alike))))
+            most = _fitting(first.group.prepared.problem, first.run, room.free_bytes)
+            size = math.ceil(len(same) / max(math.ceil(len(same) / most), math.ceil(room.workers / len(alike))))
         packs += [Pack(same[start : start + size], seconds) for start in range(0, len(same), size)]
     return sorted(packs, key=lambda pack: -pack.seconds)

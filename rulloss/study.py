@@ -1,17 +1,18 @@
 """A study as it is written in TOML."""
 
+import json
 import re
 import tomllib
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
 
 from rulloss.errors import UserError, unknown
-from rulloss.parameters import Settings, Value, split_labels
+from rulloss.parameters import Settings, Value, spell_all, split_labels
 
-MAX_RUNS = 20_000
+MAX_RUNS, MAX_NAME = 20_000, 200
 BUILT_IN = Path(__file__).parent / "studies"
 CORE_LOSSES = ["mse", "mae", "linear_weighted", "exponential_weighted", "huber", "nasa_score", "soft_asymmetric"]
 
@@ -106,7 +107,7 @@ class Part(Table):
 
 
 class Study(Table):
-    name: Annotated[str, Field(min_length=1, max_length=200)]
+    name: Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
     description: str = ""
     datasets: Names = ["FD001"]
     losses: Names = CORE_LOSSES
@@ -122,12 +123,22 @@ class Study(Table):
     own_datasets: bool = False
     refresh: bool = False
 
+    _options: dict[str, Any] = PrivateAttr({})
+
     @model_validator(mode="after")
     def _distinct_claims(self) -> Self:
         for claim_id, count in Counter(claim.id for claim in self.claims).items():
             if count > 1:
                 raise UserError(f"{count} claims have the id {claim_id}. Give each its own.")
         return self
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What overrode the study as it is written. Only executions with the same are compared with each other."""
+        return self._options
+
+    def as_json(self) -> str:
+        return json.dumps(json.loads(self.model_dump_json()) | {"options": self.options})
 
     @property
     def dataset_names(self) -> list[str]:
@@ -150,7 +161,7 @@ class Study(Table):
 
         return self.model_copy(update={"parts": [swapped(part) for part in self.parts]})
 
-    def overridden(self, datasets: str, losses: str, seeds: str, fixed: Settings) -> Self:
+    def overridden(self, datasets: str, losses: str, seeds: str, fixed: Settings, metrics: str = "") -> Self:
         """What is given here holds for every part."""
         given = {"datasets": datasets, "losses": losses, "seeds": seeds}
         flags = _validated(Part, {key: value for key, value in given.items() if value}, "The options")
@@ -161,7 +172,11 @@ class Study(Table):
             for part in study.parts
         ]
         swept = study.settings | {name: [value] for name, value in fixed.items()}
-        return study.model_copy(update=lists | {"parts": parts, "settings": swept})
+        judged = split_labels(metrics) or study.metrics
+        study = study.model_copy(update=lists | {"parts": parts, "settings": swept, "metrics": judged})
+        options = given | {"metrics": metrics, "settings": spell_all(fixed)}
+        study._options = {name: value for name, value in options.items() if value}
+        return study
 
 
 class Claims(Table):
@@ -202,6 +217,20 @@ def load_study(name: str) -> Study:
         raise UserError(f"{unknown('study', name, built_in_studies())} {hint}")
     study = _validated(Study, {"name": file.stem} | _read(file), str(name))
     return study.model_copy(update={"plugins": [(file.parent / plugin).resolve() for plugin in study.plugins]})
+
+
+def ordered_study(
+    base: str, name: str, datasets: str, losses: str, seeds: str, fixed: Settings, metrics: str = ""
+) -> Study:
+    """A study under its options. `quick` on chosen datasets is ad hoc, and is named for them."""
+    study = load_study(base).overridden(datasets, losses, seeds, fixed, metrics)
+    if base == "quick" and datasets:
+        names = list(dict.fromkeys(study.datasets))
+        name = name or ", ".join(names)[:MAX_NAME]
+        study = study.model_copy(update={"description": ""})
+    if len(name) > MAX_NAME:
+        raise UserError(f"A study's name has at most {MAX_NAME} characters.")
+    return study.model_copy(update={"name": name.strip() or study.name})
 
 
 def published_claims() -> list[Claim]:

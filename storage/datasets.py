@@ -9,7 +9,7 @@ import polars as pl
 
 from rulloss.datasets import Dataset, Shape, Source
 from storage import parquet
-from storage.store import Store
+from storage.store import Damaged, Store
 
 TIME_AS_TIMESTAMP = (pl.col("time") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
 """A dated dataset's time is in seconds since 1970."""
@@ -25,7 +25,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "source": dataset.origin,
         "checksum": dataset.checksum,
         "simulated": dataset.simulated,
-        "request": asdict(dataset.source),
+        "request": {name: value for name, value in asdict(dataset.source).items() if value},
         "shape": asdict(dataset.shape),
     }
 
@@ -60,10 +60,17 @@ def load(store: Store, name: str) -> Dataset | None:
     if (file := store.dataset_files().get(name)) is None:
         return None
     # Read once, so that the rows and their description are of the same ingest.
-    data = file.read_bytes()
-    about = json.loads(pl.read_parquet_metadata(data)["rulloss"])
+    with parquet.reading(file) as data:
+        about, rows = json.loads(pl.read_parquet_metadata(data)["rulloss"]), pl.read_parquet(data)
     unused = [*_OWN_COLUMNS[about["table"]], *(["unit"] if about["kind"] == "series" else [])]
-    return described(about, pl.read_parquet(data).drop(unused, strict=False))
+    return described(about, rows.drop(unused, strict=False))
+
+
+def load_if_whole(store: Store, name: str) -> Dataset | None:
+    try:
+        return load(store, name)
+    except Damaged:
+        return None
 
 
 def version(store: Store) -> dict[str, int]:

@@ -2,9 +2,10 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,7 +14,8 @@ import requests
 
 from rulloss.errors import UserError
 
-ATTEMPTS, PAUSE_SECONDS, TIMEOUTS = 3, 1.0, (2.5, 30)
+ATTEMPTS, PAUSE_SECONDS, TIMEOUTS = 4, 1.0, (2.5, 30)
+LONGEST_PAUSE, FRESH_SECONDS = 60, 3600
 FIRST_OMNI_YEAR = 2011
 
 
@@ -40,16 +42,19 @@ class Unavailable(UserError):
 
 
 def _from_mirror(mirror: Mirror, folder: Path, name: str) -> str:
-    """The fault, if any. Only a transfer that broke is tried again, so that a machine with no network soon knows."""
+    """The fault, if any. A host that can't be reached is tried once, so that a machine with no network soon knows."""
     downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16, timeout=TIMEOUTS)
+    asked_pause = 0.0
     for attempt in range(ATTEMPTS):
-        time.sleep(PAUSE_SECONDS * attempt)
+        time.sleep(max(asked_pause, PAUSE_SECONDS * attempt**2))
         try:
             pooch.retrieve(mirror.url, mirror.sha256, name, folder, downloader=downloader)
         except requests.HTTPError as error:
             status = getattr(error.response, "status_code", 500)
             fault = f"answered {status}"
-            if status < 500:
+            asked = getattr(error.response, "headers", {}).get("Retry-After", "")
+            asked_pause = min(int(asked), LONGEST_PAUSE) if asked.isdecimal() else 0
+            if status < 500 and status != HTTPStatus.TOO_MANY_REQUESTS:
                 break
         except requests.ConnectionError as error:
             # urllib3 gives a reason only when no connection was made.
@@ -79,12 +84,26 @@ def download_cmapss(folder: Path) -> None:
     fetch(CMAPSS, folder, "CMAPSSData.zip")
 
 
-def download_omni(folder: Path) -> None:
-    """NASA revises past years, so no checksum is pinned. A new year's file appears some weeks late."""
+def omni_years(until: int, complete: Collection[int]) -> list[int]:
+    """Those to fetch: up to a year, or all. Of `complete` ones only the last two, which NASA still fills in."""
     this_year = datetime.now(UTC).year
-    for year in range(FIRST_OMNI_YEAR, this_year + 1):
+    years = range(FIRST_OMNI_YEAR, (until or this_year) + 1)
+    return [year for year in years if year not in complete or year >= this_year - 1]
+
+
+def download_omni(folder: Path, years: Sequence[int]) -> None:
+    """Years that an earlier try left in the folder are kept. NASA revises them, so no checksum is pinned."""
+    this_year = datetime.now(UTC).year
+    for year in years:
+        file = folder / f"omni2_{year}.dat"
+        if year >= this_year - 1 and file.exists() and time.time() - file.stat().st_mtime > FRESH_SECONDS:
+            file.unlink()
         try:
-            fetch([Mirror(f"{OMNI}omni2_{year}.dat")], folder, f"omni2_{year}.dat")
+            fetch([Mirror(OMNI + file.name)], folder, file.name)
         except Unavailable as error:
-            if year < this_year or "answered 404" not in str(error):
-                raise
+            # A new year's file appears some weeks late.
+            if year == this_year and "answered 404" in str(error):
+                return
+            if kept := len(list(folder.glob("omni2_*.dat"))):
+                raise Unavailable(f"{error} The next try goes on from the {kept} finished so far.") from None
+            raise

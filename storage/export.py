@@ -1,15 +1,28 @@
 """One DuckDB file that stands alone, for someone who has neither the store nor rulloss."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from rulloss.errors import UserError
-from storage.catalog import connect
+from storage.catalog import Database, with_repairs
+from storage.paths import writable
 from storage.schema import VIEWS
 from storage.store import Store
 from storage.views import comments, literal
 
 LEFT_OUT = ("trajectories",)
+
+
+def _copy_views(draft: Path, database: Database) -> None:
+    for left_over in draft.parent.iterdir():
+        left_over.unlink()
+    database.sql(f"ATTACH {literal(str(draft))} AS export (READ_WRITE, STORAGE_VERSION 'v1.0.0')")
+    for name, view in VIEWS.items():
+        if name not in LEFT_OUT:
+            script = [f"CREATE TABLE export.{name} AS FROM {name}", *comments("TABLE", f"export.{name}", view)]
+            database.sql(";\n".join(script))
+    database.sql("DETACH export")
 
 
 def export(store: Store, target: Path) -> None:
@@ -20,15 +33,6 @@ def export(store: Store, target: Path) -> None:
             f"An export is a DuckDB file, so name it {target.stem}.duckdb. For CSV, use `rulloss sql --csv`."
         )
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        with connect(store) as database:
-            draft = Path(folder, "export.duckdb")
-            database.sql(f"ATTACH {literal(str(draft))} AS export (READ_WRITE, STORAGE_VERSION 'v1.0.0')")
-            for name in VIEWS:
-                if name not in LEFT_OUT:
-                    script = [
-                        f"CREATE TABLE export.{name} AS FROM {name}",
-                        *comments("TABLE", f"export.{name}", VIEWS[name]),
-                    ]
-                    database.sql(";\n".join(script))
-            database.sql("DETACH export")
+        with writable(draft := Path(folder, "export.duckdb")) as file:
+            with_repairs(store, partial(_copy_views, file))
         draft.rename(target)

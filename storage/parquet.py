@@ -1,6 +1,7 @@
 """Tables to and from Parquet, always with the columns and types of their view."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from storage.schema import VIEWS
+from storage.store import Damaged
 
 _TYPES: dict[str, Any] = {
     "VARCHAR": pl.String,
@@ -38,6 +40,19 @@ def write(path: Path, table: pl.DataFrame, metadata: Mapping[str, str] | None = 
     path.write_bytes(buffer.getbuffer())
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[bytes]:
+    """Its bytes, since Polars would take brackets in a path for a pattern, and run_id=... for a column."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise Damaged(path) from None
+    try:
+        yield data
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        raise Damaged(path) from None
+
+
 def read(path: Path) -> pl.DataFrame:
-    """From its bytes, since Polars would take brackets in a path for a pattern, and run_id=... for a column."""
-    return pl.read_parquet(path.read_bytes())
+    with reading(path) as data:
+        return pl.read_parquet(data)

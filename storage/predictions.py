@@ -1,6 +1,5 @@
 """`rulloss predict`: from a stored run and a new file to a table of predictions."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from rulloss.errors import UserError
 from rulloss.guard import Seen
 from rulloss.prediction import Trained, predict_fleet, predict_series, with_interval
 from rulloss.training.applying import witness_of
-from storage import datasets, first_release, parquet, runs
+from storage import datasets, first_release, parquet, repair, runs
 from storage.readers.new_records import read_new_records
 from storage.store import Damaged, Store
 
@@ -48,19 +47,12 @@ def _trained(store: Store, run_id: str, about: dict[str, Any]) -> Trained:
     raise UserError(f"This run needs the model {about['model']} as it was when trained. Pass that file with --plugin.")
 
 
-def _stored_now(store: Store, name: str) -> Dataset | None:
-    """A run predicts without it."""
-    with suppress(Damaged):
-        return datasets.load(store, name)
-    return None
-
-
 def _seen(store: Store, about: dict[str, Any], dataset: Dataset) -> Seen:
     if "seen" in about:
         return Seen(**about["seen"])
     if dataset.table == "omni":
         return Seen()
-    now = _stored_now(store, dataset.name)
+    now = datasets.load_if_whole(store, dataset.name)
     if now and (now.checksum, now.source) == (dataset.checksum, dataset.source):
         return guard.seen_in(now)
     preparation = about["preparations"][0]
@@ -74,6 +66,8 @@ def predict(
 ) -> pl.DataFrame:
     """For a fleet, each unit's RUL at its last record. For a series, the steps after its last row."""
     run_id = runs.find(store, run_id)
+    if damaged := repair.damage_in_run(store, run_id):
+        raise Damaged(damaged)
     about = runs.about(store, run_id)
     trained = _trained(store, run_id, about)
     dataset, layout = datasets.described(about["dataset"], pl.DataFrame()), about["preparations"][0]["layout"]
@@ -82,7 +76,7 @@ def predict(
     if dataset.kind == "fleet":
         if (
             dataset.shape.dated
-            and (now := _stored_now(store, dataset.name))
+            and (now := datasets.load_if_whole(store, dataset.name))
             and now.kind == "fleet"
             and now.shape.dated
         ):

@@ -1,43 +1,102 @@
-"""Freeing the space of old studies."""
+"""Freeing the space of old studies. It needs no room itself, so it also works on a full disk."""
 
 import time
-from collections import defaultdict
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
+from rulloss.analysis.trials import Row
 from rulloss.errors import UserError
-from storage import studies
-from storage.store import EMPTY, Store, locked
+from storage import reports, studies
+from storage.repair import RUN_FILES
+from storage.store import Store, is_held, locked
+
+_STUDY_FILES = ("study.parquet", "results-*.parquet", "analysis/*.parquet")
+_FORGET = "forget-"
+_RUN_FILES = (*RUN_FILES, "tuning.parquet")
+
+
+@dataclass(frozen=True)
+class Execution:
+    state: Row
+    datasets: list[str]
+    run_ids: set[str]
 
 
 @dataclass(frozen=True)
 class Pruned:
-    studies: list[str]
-    flow_run_ids: list[str]
-    runs: int
+    executions: list[Execution]
+    run_ids: list[str]
     size: int
 
 
+def _files_in(folder: Path) -> list[Path]:
+    return [file for file in folder.rglob("*") if not file.is_dir()]
+
+
+def _is_all_ours(folder: Path, patterns: tuple[str, ...]) -> bool:
+    """A file manager's hidden files are nobody's."""
+    return all(file.name.startswith(".") or any(map(file.match, patterns)) for file in _files_in(folder))
+
+
+def _old_and_kept(store: Store, keep: int, days: float) -> tuple[list[Execution], list[Execution]]:
+    newer, with_model = Counter[tuple[str, str]](), set[str]()
+    old, kept = list[Execution](), list[Execution]()
+    for study_id in reversed(store.study_ids()):
+        state, results = studies.state(store, study_id), studies.results(store, study_id)
+        execution = Execution(state, sorted(set(results["dataset"])), set(results["run_id"]))
+        places = [(state["name"], dataset) for dataset in ("", *execution.datasets)]
+        modelled = studies.recommended_runs(store, study_id).keys() if state["status"] == "completed" else set[str]()
+        stays = (
+            studies.now() - state["started_at"] < timedelta(days)
+            or any(newer[place] < keep for place in places)
+            or (keep > 0 and not modelled <= with_model)
+            or not _is_all_ours(store.study(study_id), _STUDY_FILES)
+        )
+        (kept if stays else old).append(execution)
+        with_model.update(modelled)
+        if state["status"] == "completed":
+            newer.update(places)
+    return old, kept
+
+
+def to_forget(store: Store) -> dict[str, Path]:
+    """The flow runs of pruned executions that Prefect still has, each with the empty file that says so."""
+    return {file.name.removeprefix(_FORGET): file for file in store.locks.glob(f"{_FORGET}*")}
+
+
 def prune(store: Store, keep: int, days: float, dry_run: bool) -> Pruned:
-    """A study goes if it is older than `days` and `keep` newer ones of its name have completed."""
+    """An execution goes if it is older than `days`, and `keep` newer ones of its name have each of its datasets."""
     with locked(store.locks / "prune"):
-        if any(store.locks.glob("study-*")):
+        if any(map(is_held, store.locks.glob("study-*"))):
             raise UserError("A study is running, and may be about to reuse an old run. Prune when it has ended.")
-        newer: dict[str, int] = defaultdict(int)
-        old, used = [], {store.run(EMPTY)}
-        for study_id in reversed(store.study_ids()):
-            state = studies.state(store, study_id)
-            if newer[state["name"]] >= keep and studies.now() - state["started_at"] >= timedelta(days):
-                old.append(state)
-            else:
-                used |= set(map(store.run, studies.results(store, study_id)["run_id"]))
-            newer[state["name"]] += state["status"] == "completed"
+        old, kept = _old_and_kept(store, keep, days)
+        used = {run_id for execution in kept for run_id in execution.run_ids}
         # A young run that no study names is from one that was killed, and will be reused when that is run again.
         oldest_kept = time.time() - timedelta(days).total_seconds()
-        runs = [each for each in store.root.glob("runs/*") if each not in used and each.stat().st_mtime <= oldest_kept]
+        run_ids = [
+            run_id
+            for run_id in store.run_ids()
+            if run_id not in used
+            and store.run(run_id).stat().st_mtime <= oldest_kept
+            and _is_all_ours(store.run(run_id), _RUN_FILES)
+        ]
+        study_ids = [execution.state["study_id"] for execution in old]
+        report_files = [file for study_id in study_ids for file in reports.untouched_files(store, study_id)]
         # Studies first, so that no view ever names a run that is gone.
-        folders = [place(state["study_id"]) for state in old for place in (store.report, store.study)] + runs
-        size = sum(file.stat().st_size for folder in folders for file in folder.rglob("*") if file.is_file())
-        for folder in () if dry_run else folders:
-            store.remove(folder)
-    return Pruned([s["study_id"] for s in old], [s["flow_run_id"] for s in old if s["flow_run_id"]], len(runs), size)
+        folders = [*map(store.study, study_ids), *map(store.run, run_ids)]
+        size = sum(file.stat().st_size for file in [*report_files, *(f for each in folders for f in _files_in(each))])
+        if not dry_run:
+            for flow_run_id in filter(None, (execution.state["flow_run_id"] for execution in old)):
+                (store.locks / f"{_FORGET}{flow_run_id}").touch()
+            for file in report_files:
+                file.unlink()
+            for report in map(store.report, study_ids):
+                for folder in (report / "tables", report / "figures", report):
+                    with suppress(OSError):
+                        folder.rmdir()
+            for folder in folders:
+                store.remove(folder)
+    return Pruned(old, run_ids, size)

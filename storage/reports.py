@@ -1,14 +1,19 @@
 """Reports in the store: loading what one is made from, and writing its folder."""
 
+import hashlib
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 
 from rulloss.report.findings import Findings, drawn_runs, drawn_sections, thinned
-from storage import parquet, studies
+from storage import first_release, parquet, repair, studies
 from storage.store import Store
 
+_WRITTEN = ".written.json"
+"""The checksum of each file as rulloss wrote it."""
 _LABELS = {"dataset": pl.String, "variant": pl.String, "loss": pl.String, "status": pl.String}
 
 
@@ -16,6 +21,8 @@ def _of_runs(store: Store, view: str, runs: pl.DataFrame) -> pl.DataFrame:
     """The rows of these runs, under their dataset, variant, loss and status."""
     parts = []
     for run in runs.iter_rows(named=True):
+        if repair.damage_in_run(store, run["run_id"]):
+            continue
         rows = parquet.read(store.run(run["run_id"]) / f"{view}.parquet")
         rows = thinned(rows.filter("scored").drop("scored")) if view == "predictions" else rows.drop("loss")
         parts.append(rows.with_columns(**{name: pl.lit(run[name]) for name in _LABELS}))
@@ -39,8 +46,24 @@ def load_findings(store: Store, study_id: str, with_runs: bool = True) -> Findin
 def save(store: Store, study_id: str, files: Mapping[str, bytes]) -> Path:
     """The page's path. Files that a user has put in the folder stay."""
     folder = store.report(study_id)
+    written = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     # The page comes last, so that where it exists, the rest does.
-    for name in sorted(files, key=lambda name: name == "report.html"):
+    in_order = sorted(files.items(), key=lambda pair: pair[0] == "report.html")
+    for name, data in [(_WRITTEN, json.dumps(written).encode()), *in_order]:
         with store.writing(folder / name) as file:
-            file.write_bytes(files[name])
+            file.write_bytes(data)
     return folder / "report.html"
+
+
+def untouched_files(store: Store, study_id: str) -> list[Path]:
+    """Those of a report's folder that rulloss wrote, and nobody has edited."""
+    folder = store.report(study_id)
+    files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
+    if _WRITTEN not in files:
+        return [file for name, file in files.items() if first_release.REPORT_FILE.fullmatch(name)]
+    written = {}
+    with suppress(ValueError):
+        written = json.loads(files[_WRITTEN].read_bytes())
+    ours = [files[name] for name in written.keys() & files.keys()]
+    same = [f for f in ours if hashlib.sha256(f.read_bytes()).hexdigest() == written[f.relative_to(folder).as_posix()]]
+    return [*same, files[_WRITTEN]]

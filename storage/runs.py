@@ -14,9 +14,9 @@ from rulloss.analysis.scoring import Record
 from rulloss.errors import UserError
 from rulloss.plan import Plan, Planned
 from rulloss.training.runs import Outcome
-from storage import parquet
+from storage import parquet, repair
 from storage.datasets import describe
-from storage.store import EMPTY, Store
+from storage.store import Damaged, Store
 
 
 def record_of(outcome: Outcome) -> Record:
@@ -86,19 +86,20 @@ def about(store: Store, run_id: str) -> dict[str, Any]:
 
 
 def load(store: Store, run_id: str) -> Record:
+    if damaged := repair.damage_in_run(store, run_id):
+        raise Damaged(damaged)
     fields = {name: value for name, value in about(store, run_id).items() if name in Record.__annotations__}
     table = parquet.read(store.run(run_id) / "epochs.parquet").drop("run_id", "epoch")
     if table["validation_loss"].count() == 0:
         table = table.drop("^validation_.*$")
     epochs = [{c.name: c.to_numpy() for c in part} for part in table.partition_by("fold", include_key=False)]
-    prediction = pl.read_parquet((store.run(run_id) / "predictions.parquet").read_bytes(), columns=["prediction"])
-    return Record(**fields, epochs=epochs, prediction=prediction.to_series().to_numpy(writable=True))
+    prediction = parquet.read(store.run(run_id) / "predictions.parquet")["prediction"]
+    return Record(**fields, epochs=epochs, prediction=prediction.to_numpy(writable=True))
 
 
 def find(store: Store, start: str) -> str:
     """A run by its id, or by as much of it as tells it from the others."""
-    stored = [folder.name.removeprefix("run_id=") for folder in store.root.glob("runs/*")]
-    found = [run_id for run_id in stored if run_id.startswith(start) and run_id != EMPTY]
+    found = [run_id for run_id in store.run_ids() if run_id.startswith(start)]
     if len(found) != 1:
         raise UserError(
             f"{len(found) or 'No'} stored runs have the id '{start}'. Find one with: "

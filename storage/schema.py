@@ -143,7 +143,7 @@ VIEWS: dict[str, View] = {
             "failed": _count("Runs that crashed on every try."),
             "device": _text("cpu or cuda."),
             "simulated": ("BOOLEAN", "True if any of its data is simulated."),
-            "settings": _text("The study, with the options applied, as JSON."),
+            "settings": _text("The study, with the options applied and listed under options, as JSON."),
             "warnings": ("VARCHAR[]", "What a reader must know first, such as a source that was down."),
             "notes": ("VARCHAR[]", "Lesser remarks, such as losses left out."),
             "flow_run_id": _text("Its flow run in Prefect."),

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,6 +50,11 @@ def leased(file: Path) -> Iterator[None]:
         file.unlink()
 
 
+def is_held(lock: Path) -> bool:
+    with locked(lock, wait=False, shared=True) as free:
+        return not free
+
+
 def abandoned(leases: Iterable[Path]) -> Iterator[Path]:
     """Each lease whose process is gone. It is removed once the caller has dealt with it."""
     for lease in leases:
@@ -76,6 +81,19 @@ class Store:
         return self.root / "rulloss.duckdb"
 
     @property
+    def marker(self) -> Path:
+        return self.root / "store.json"
+
+    @property
+    def stamp(self) -> Path:
+        """It tells whether the catalog is up to date."""
+        return self.root / ".catalog"
+
+    @property
+    def downloads(self) -> Path:
+        return self.root / ".downloads"
+
+    @property
     def prefect(self) -> Path:
         return self.root / "prefect"
 
@@ -99,23 +117,36 @@ class Store:
     def dataset_files(self) -> dict[str, Path]:
         return {file.stem: file for file in sorted(self.root.glob("data/*/*.parquet")) if file.stem != EMPTY}
 
+    def run_ids(self) -> list[str]:
+        found = (folder.name.removeprefix("run_id=") for folder in self.root.glob("runs/run_id=*/"))
+        return sorted(run_id for run_id in found if run_id != EMPTY)
+
     def study_ids(self) -> list[str]:
         """Oldest first."""
         return sorted(
             file.parent.name for file in self.root.glob("studies/*/study.parquet") if file.parent.name != EMPTY
         )
 
+    def format(self) -> int | None:
+        """None if the marker does not say."""
+        try:
+            return int(json.loads(self.marker.read_bytes())["format"])
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            return None
+
     def exists(self) -> bool:
         """Also refuses a folder that this version must not write to."""
-        ours = [name for name in _FOLDERS if (self.root / name).exists()]
-        marker = self.root / "store.json"
-        if not marker.is_file():
-            if ours or self.root.is_file():
+        # Looked at before the marker, which another process that makes the store writes before them.
+        in_use = self.root.is_file() or any((self.root / name).exists() for name in _FOLDERS)
+        if (found := self.format()) is None:
+            if self.study(EMPTY).is_dir():
+                return True
+            if in_use or (self.marker.exists() and self.marker.stat().st_size):
                 raise UserError(
                     f"{self.root} is not a rulloss store, and is in use for something else. Choose another --store."
                 )
             return False
-        if (found := json.loads(marker.read_text())["format"]) > FORMAT:
+        if found > FORMAT:
             raise UserError(
                 f"{self.root} was written by a newer rulloss (store format {found}; this one reads {FORMAT}). "
                 "Upgrade rulloss."
@@ -124,7 +155,7 @@ class Store:
 
     def create(self) -> None:
         if not self.exists():
-            with self.writing(self.root / "store.json") as file:
+            with self.writing(self.marker) as file:
                 file.write_text(json.dumps({"format": FORMAT}))
 
     @contextmanager
@@ -142,6 +173,15 @@ class Store:
             _flush(target.parent)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def set_aside(self, damaged: Path) -> Path:
+        """Out of the views' sight, but not destroyed. Returns where it now is."""
+        target = self.root / "damaged" / uuid.uuid4().hex[:6] / damaged.name
+        target.parent.mkdir(parents=True)
+        # Another process may have found it first.
+        with suppress(FileNotFoundError):
+            damaged.replace(target)
+        return target
 
     def remove(self, folder: Path) -> None:
         """In one step, so that a kill can't leave half of it in the views."""

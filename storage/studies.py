@@ -5,12 +5,14 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from rulloss.analysis.changes import Tables
 from rulloss.analysis.trials import Row
+from rulloss.datasets import SIMULATED
 from rulloss.errors import UserError
 from storage import parquet
 from storage.schema import ANALYSIS
@@ -35,13 +37,32 @@ def results(store: Store, study_id: str) -> pl.DataFrame:
     return parquet.frame("results", pl.concat([parquet.frame("results", []), *parts], how="diagonal"))
 
 
-def update(store: Store, study_id: str, status: str, warnings: Sequence[str] = ()) -> None:
-    runs = results(store, study_id).unique("run_id")
+def _counts(rows: pl.DataFrame) -> Row:
+    runs = rows.unique("run_id")
     failed, reused = int((runs["status"] == "failed").sum()), int(runs["reused"].sum())
-    counts = {"trained": len(runs) - reused - failed, "reused": reused, "failed": failed}
-    row = state(store, study_id)
-    row |= counts | {"status": status, "warnings": [*row["warnings"], *warnings]}
+    return {"trained": len(runs) - reused - failed, "reused": reused, "failed": failed}
+
+
+def update(store: Store, study_id: str, status: str) -> None:
+    row = state(store, study_id) | _counts(results(store, study_id)) | {"status": status}
     _set_state(store, row | {"finished_at": None if status == "running" else now()})
+
+
+def add_warnings(store: Store, study_id: str, warnings: Sequence[str]) -> None:
+    row = state(store, study_id)
+    _set_state(store, row | {"warnings": [*row["warnings"], *warnings]})
+
+
+def restore_state(store: Store, study_id: str) -> None:
+    """From the rest of its folder."""
+    started_at = datetime.strptime(study_id[:15], "%Y%m%d-%H%M%S")
+    warning = "The record of this study was damaged. Its name, its settings and its own warnings are lost."
+    runs = results(store, study_id)
+    simulated = runs["dataset"].is_in(SIMULATED).any()
+    row = {"study_id": study_id, "name": "unknown", "started_at": started_at, "simulated": simulated, "notes": []}
+    status = "failed" if "failed" in runs["status"] else "completed" if study_id in analysed(store) else "crashed"
+    warnings = [warning, *(["SIMULATED DATA was used."] if simulated else [])]
+    _set_state(store, row | _counts(runs) | {"status": status, "warnings": warnings})
 
 
 def mark_crashed(store: Store, study_id: str) -> None:
@@ -78,18 +99,32 @@ def save_analysis(store: Store, study_id: str, tables: Tables) -> None:
 
 
 def analysed(store: Store) -> list[str]:
-    return [study_id for study_id in store.study_ids() if (store.study(study_id) / "analysis").is_dir()]
+    """Every analysis has these two tables, unless they were damaged."""
+    needed = [Path("analysis", f"{name}.parquet") for name in ("summary", "study_datasets")]
+    return [each for each in store.study_ids() if all((store.study(each) / file).exists() for file in needed)]
 
 
 def analysis(store: Store, study_id: str) -> dict[str, pl.DataFrame]:
     if study_id not in analysed(store):
         fault = (
-            "did not finish, so it has no findings. Run it again"
+            "has no findings, since it did not finish or they were damaged. Run it again"
             if study_id in store.study_ids()
             else "is not in the store"
         )
         raise UserError(
             f'The study {study_id} {fault}. To list them: rulloss sql "SELECT study_id, name, status FROM studies"'
         )
-    files = {name: store.study(study_id) / "analysis" / f"{name}.parquet" for name in ANALYSIS}
-    return {name: parquet.frame(name, parquet.read(file) if file.exists() else []) for name, file in files.items()}
+    return {name: _table(store, study_id, name) for name in ANALYSIS}
+
+
+def _table(store: Store, study_id: str, name: str) -> pl.DataFrame:
+    file = store.study(study_id) / "analysis" / f"{name}.parquet"
+    return parquet.frame(name, parquet.read(file) if file.exists() else [])
+
+
+def recommended_runs(store: Store, study_id: str) -> dict[str, Row]:
+    """By dataset, the first sound seed of the loss advised for the first metric, in the first unstressed variant."""
+    sound = results(store, study_id).filter(status="ok").sort("seed")
+    keys = ["dataset", "variant", "loss"]
+    advised = _table(store, study_id, "recommendations").select(keys).join(sound, keys, maintain_order="left_right")
+    return {run["dataset"]: run for run in advised.unique("dataset", keep="first", maintain_order=True).to_dicts()}

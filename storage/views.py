@@ -1,12 +1,14 @@
-"""Building rulloss.duckdb. It holds only views and is replaced by a rename, so a reader never blocks a writer."""
+"""The views of rulloss.duckdb, over the store's Parquet files."""
 
 import glob
+from itertools import count
 from pathlib import Path
 
 import duckdb
 import polars as pl
 
 from storage import parquet
+from storage.paths import listable
 from storage.schema import VIEWS, View
 from storage.store import EMPTY, Store
 
@@ -23,8 +25,9 @@ def _select(name: str, view: View, root: Path) -> str:
         # The CASE keeps other metadata from being parsed when a query's filter is applied before ours.
         described = f"json_transform(CASE WHEN key = 'rulloss' THEN decode(value) END, {literal(structure)}) AS d"
         return f"SELECT d.* FROM (SELECT {described} FROM parquet_kv_metadata({files}) WHERE key = 'rulloss')"
-    if view.files.startswith("runs/"):
-        # The folder's name lets a query for one run skip the others' files.
+    if view.files.startswith("runs/") and "=" not in str(root):
+        # The folder's name lets a query for one run skip the others' files. But a parent folder such as unit=north
+        # would be taken for a column too.
         options = "hive_partitioning = true, hive_types_autocast = false"
     else:
         options = (
@@ -44,17 +47,35 @@ def _empty_file(view: View, store: Store) -> Path:
     return store.root / pattern.replace("*", EMPTY)
 
 
-def build_catalog(store: Store) -> None:
+def write_empty_files(store: Store) -> None:
     for name, view in VIEWS.items():
         if name != "datasets":
             extra = {"scored": pl.Boolean} if view.files.endswith("predictions.parquet") else {}
             with store.writing(_empty_file(view, store)) as file:
                 parquet.write(file, pl.DataFrame(schema={**parquet.frame(name, []).schema, **extra}))
-    with store.writing(store.catalog) as file:
-        with duckdb.connect(file, config={"storage_compatibility_version": "v1.0.0"}) as database:
-            script = ["BEGIN"]
-            for name, view in VIEWS.items():
-                script.append(f"CREATE VIEW {name} AS {_select(name, view, store.root)}")
-                script += comments("VIEW", name, view)
-            database.sql(";\n".join([*script, "COMMIT"]))
-        store.catalog.with_suffix(".duckdb.wal").unlink(missing_ok=True)
+
+
+def _make_way(database: duckdb.DuckDBPyConnection) -> list[str]:
+    """Statements that rename what a user has made under the name of one of the views. Ours have a comment."""
+    made = database.sql(
+        "SELECT lower(table_name), 'TABLE', false FROM duckdb_tables() WHERE schema_name = 'main' UNION ALL "
+        "SELECT lower(view_name), 'VIEW', comment IS NOT NULL AND contains(sql, 'parquet') FROM duckdb_views() "
+        "WHERE schema_name = 'main' AND NOT internal"
+    ).fetchall()
+    taken = {name for name, _, _ in made}
+    return [
+        f"ALTER {kind} {name} RENAME TO {next(new for n in count(1) if (new := f'{name}_{n}') not in taken)}"
+        for name, kind, ours in made
+        if name in VIEWS and not ours
+    ]
+
+
+def define_views(catalog: Path, store: Store) -> None:
+    """Whatever else is in that file stays."""
+    root = listable(store.root)
+    with duckdb.connect(catalog, config={"storage_compatibility_version": "v1.0.0"}) as database:
+        script = [*_make_way(database), "BEGIN"]
+        for name, view in VIEWS.items():
+            script.append(f"CREATE OR REPLACE VIEW {name} AS {_select(name, view, root)}")
+            script += comments("VIEW", name, view)
+        database.sql(";\n".join([*script, "COMMIT", "CHECKPOINT"]))

@@ -6,7 +6,6 @@ from prefect.cache_policies import NO_CACHE
 
 from rulloss.report.formats import markdown_text
 from storage import datasets
-from storage.sources import read_source
 from storage.store import locked
 from tasks.gathering import Staged
 
@@ -21,7 +20,7 @@ def store_datasets(staged: Staged) -> None:
             if staged.source.name and not staged.asked:
                 # A study's own reading must not replace what its owner has just ingested under that name.
                 return
-            staged.datasets = read_source(staged.source, store, staged.places)
+            staged.read()
         for dataset in staged.datasets:
             datasets.save(store, dataset)
     lines = [

@@ -1,5 +1,6 @@
 """The tasks that end a study: its analysis, and its report."""
 
+import json
 import re
 from pathlib import Path
 
@@ -22,9 +23,13 @@ def artifact_key(study: str, what: str) -> str:
 
 
 def _changes(ledger: Ledger, tables: changes.Tables) -> list[Row]:
-    store, name = ledger.store, ledger.plan.study.name
-    earlier = (each for each in reversed(studies.analysed(store)) if studies.state(store, each)["name"] == name)
-    if (last := next(earlier, None)) is None:
+    store, study = ledger.store, ledger.plan.study
+
+    def alike(study_id: str) -> bool:
+        state = studies.state(store, study_id)
+        return state["name"] == study.name and json.loads(state["settings"] or "{}").get("options", {}) == study.options
+
+    if (last := next(filter(alike, reversed(studies.analysed(store))), None)) is None:
         return [{"kind": "none", "change": "This is the study's first execution, so there is nothing to compare with."}]
     before = {view: table.to_dicts() for view, table in studies.analysis(store, last).items()}
     return changes.since(before, tables) or [

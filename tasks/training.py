@@ -15,9 +15,10 @@ from rulloss.analysis.trials import Row, Trial, Trials
 from rulloss.fingerprint import digest
 from rulloss.packs import Pack
 from rulloss.plan import Plan, Planned
-from storage import runs, studies
-from storage.store import Store
-from tasks.cluster import Crash, Workers
+from rulloss.training.runs import Outcome
+from storage import repair, runs, studies
+from storage.store import Damaged, Store
+from tasks.workers import MOST_TRIES, Crash, Workers
 
 FLUSH_SECONDS = 5
 
@@ -28,6 +29,7 @@ class Ledger:
     def __init__(self, store: Store, plan: Plan, study_id: str, reusable: dict[str, Planned]) -> None:
         self.store, self.plan, self.study_id = store, plan, study_id
         self.reusable = reusable
+        self.warnings: list[str] = []
         self._metrics = compared_metrics(plan)
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, planned in enumerate(plan.runs):
@@ -70,32 +72,60 @@ class Job:
 
     def __init__(self, pack: Pack, ledger: Ledger, workers: Workers) -> None:
         self.pack, self.ledger, self.workers = pack, ledger, workers
+        self.failures: list[tuple[str, str]] = []
+        """The worker and the error of each failed try."""
+
+    def trained(self) -> list[Outcome]:
+        try:
+            return self.workers.train(self.pack, self.failures)
+        except Crash as crash:
+            crash.may_retry = self.workers.may_retry(self.failures)
+            raise
 
 
-def _crashed(_: object, __: object, state: Any) -> bool:
-    return isinstance(state.data, Crash)
+def _worth_retrying(_: object, __: object, state: Any) -> bool:
+    return isinstance(state.data, Crash) and state.data.may_retry
 
 
 def _same(one: Record, other: Record) -> bool:
     return one.status == other.status and np.array_equal(one.prediction, other.prediction, equal_nan=True)
 
 
-@task(task_run_name="{job.pack.title}", retries=1, retry_condition_fn=_crashed, cache_policy=NO_CACHE)
+def _stored(ledger: Ledger, planned: Planned) -> Record | None:
+    """A damaged run is set aside, which makes room for a new one."""
+    try:
+        return runs.load(ledger.store, planned.run_id) if runs.exists(ledger.store, planned.run_id) else None
+    except Damaged as damage:
+        moved = repair.set_run_aside(ledger.store, planned.run_id, damage.file)
+        ledger.warnings.append(f"{planned.title} was trained again. {moved}")
+        return None
+
+
+@task(
+    task_run_name="{job.pack.title}", retries=MOST_TRIES - 1, retry_condition_fn=_worth_retrying, cache_policy=NO_CACHE
+)
 def train(job: Job) -> None:
     ledger, store = job.ledger, job.ledger.store
-    for planned, outcome in zip(job.pack.runs, job.workers.train(job.pack), strict=True):
+    for planned, outcome in zip(job.pack.runs, job.trained(), strict=True):
         record, stored_as = runs.record_of(outcome), planned.run_id
-        if runs.exists(store, stored_as) and not _same(record, runs.load(store, stored_as)):
+        if fault := max(fit.graph_fault for fit in outcome.fits):
+            ledger.warnings.append(f"A CUDA graph could not be captured, so a pack trained more slowly: {fault}")
+        if (stored := _stored(ledger, planned)) and not _same(record, stored):
             # Trained again to another result, as on a GPU. The stored run belongs to other studies, and stays.
             stored_as = digest(stored_as, ledger.study_id)
         runs.save(store, ledger.plan, replace(planned, run_id=stored_as), outcome)
         ledger.add(planned.run_id, record, stored_as=stored_as)
 
 
-@task(task_run_name="recheck {job.pack.title}", retries=1, retry_condition_fn=_crashed, cache_policy=NO_CACHE)
+@task(
+    task_run_name="recheck {job.pack.title}",
+    retries=MOST_TRIES - 1,
+    retry_condition_fn=_worth_retrying,
+    cache_policy=NO_CACHE,
+)
 def recheck(job: Job) -> str:
     """How a stored run, trained again, differs from what is stored; nothing if it is the same."""
-    fresh, stored = runs.record_of(job.workers.train(job.pack)[0]), runs.load(job.ledger.store, job.pack.runs[0].run_id)
+    fresh, stored = runs.record_of(job.trained()[0]), runs.load(job.ledger.store, job.pack.runs[0].run_id)
     if fresh.status != stored.status:
         return f"it was {stored.status}, and is now {fresh.status}"
     gap = float(np.sqrt(np.mean(np.square(fresh.prediction - stored.prediction))))
@@ -106,6 +136,9 @@ def recheck(job: Job) -> str:
 
 @task(name="reuse", task_run_name="reuse stored runs", cache_policy=NO_CACHE)
 def reuse(ledger: Ledger) -> None:
-    for run_id in ledger.reusable:
-        ledger.add(run_id, runs.load(ledger.store, run_id), reused=True)
+    for run_id, planned in list(ledger.reusable.items()):
+        if record := _stored(ledger, planned):
+            ledger.add(run_id, record, reused=True)
+        else:
+            del ledger.reusable[run_id]
     ledger.flush()

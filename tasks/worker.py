@@ -1,14 +1,23 @@
 """All that runs on a Dask worker. It touches neither the store nor Prefect."""
 
+import asyncio
 import pickle
+import re
 import signal
+import threading
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from distributed import Worker, WorkerPlugin, get_worker
 
+from rulloss.gpus import Gpu, kernel_fault, probed_gpus
 from rulloss.sequences import Problem
 from rulloss.training.recipe import environment
 from rulloss.training.runs import Outcome, train
+
+_CUDA_ERROR = re.compile(r"CUDA (driver )?error|CUBLAS_STATUS|CUDNN_STATUS")
+_had_cuda_error = threading.Event()
 
 
 class Cancelled(Exception):
@@ -22,29 +31,58 @@ class HeldProblem(WorkerPlugin):
         self.problem = problem
 
 
+@dataclass(frozen=True)
+class Shipment:
+    plugin: str
+    """The name of the `HeldProblem`."""
+    runs: bytes
+    """Pickled, and not unpickled until the worker is known to match."""
+    own_code: bool
+    environment: str
+    device: str
+    gpus: list[int]
+
+
+@dataclass(frozen=True)
+class Answer:
+    address: str
+    place: str
+    """As `place_of` gives it."""
+    outcomes: list[Outcome]
+    fault: Literal["", "error", "cuda", "spoilt"] = ""
+    """After a CUDA error a process can rarely use its GPU again. It is then spoilt, and does not try the runs."""
+    error: str = ""
+
+
+def place_of(address: str, nanny: object) -> str:
+    """A name for a worker that outlasts its restart: the address of its nanny, if it has one."""
+    return str(nanny or address)
+
+
 def dask_setup(worker: Worker) -> None:
     """For local workers. Ctrl-C reaches the whole process group, but it is the command that ends them, in order."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def free_gpu_bytes() -> list[int]:
-    def free(index: int) -> int:
-        try:
-            return torch.cuda.mem_get_info(index)[0]
-        except RuntimeError:
-            # It is too full even to ask, for now.
-            return 0
-
-    return [free(index) for index in range(torch.cuda.device_count())]
+async def own_gpus() -> list[Gpu]:
+    """In a thread, so that the worker goes on answering its scheduler."""
+    return await asyncio.to_thread(probed_gpus)
 
 
-def train_pack(plugin: str, runs: bytes, device: str, expected_environment: str) -> list[Outcome]:
-    worker = get_worker()
-    if environment() != expected_environment:
-        raise RuntimeError(f"this worker has {environment()}, but the study has {expected_environment}")
-    if device == "cuda":
-        # Local workers are numbered, one for each GPU. A remote worker is given its own by CUDA_VISIBLE_DEVICES.
-        torch.cuda.set_device(worker.name % torch.cuda.device_count() if isinstance(worker.name, int) else 0)
+def rehearse_sent(rehearsals: bytes) -> dict[str, str]:
+    from rulloss.gpu_checks import rehearse
+
+    return rehearse(pickle.loads(rehearsals))
+
+
+def _trained(worker: Worker, shipment: Shipment) -> list[Outcome]:
+    if environment(shipment.own_code) != shipment.environment:
+        raise RuntimeError(
+            f"this worker has {environment(shipment.own_code)}, but the study has {shipment.environment}"
+        )
+    if shipment.gpus:
+        # Local workers are numbered. A remote worker is given its own GPU by CUDA_VISIBLE_DEVICES.
+        torch.cuda.set_device(shipment.gpus[worker.name % len(shipment.gpus)])
     task = worker.state.tasks[worker.get_current_task()]
 
     def between_epochs() -> None:
@@ -52,6 +90,21 @@ def train_pack(plugin: str, runs: bytes, device: str, expected_environment: str)
         if task.state == "cancelled":
             raise Cancelled
 
-    held = worker.plugins[plugin]
+    held = worker.plugins[shipment.plugin]
     assert isinstance(held, HeldProblem)
-    return train(held.problem, pickle.loads(runs), device, between_epochs)
+    return train(held.problem, pickle.loads(shipment.runs), shipment.device, between_epochs)
+
+
+def train_pack(shipment: Shipment) -> Answer:
+    worker = get_worker()
+    who = worker.address, place_of(worker.address, worker.nanny)
+    if _had_cuda_error.is_set() and shipment.device == "cuda" and (fault := kernel_fault("cuda")):
+        return Answer(*who, [], "spoilt", fault)
+    try:
+        return Answer(*who, _trained(worker, shipment))
+    except Cancelled:
+        raise
+    except Exception as error:
+        if of_cuda := _CUDA_ERROR.search(str(error)):
+            _had_cuda_error.set()
+        return Answer(*who, [], "cuda" if of_cuda else "error", f"{type(error).__name__}: {error}")

@@ -1,10 +1,13 @@
 """Small studies and files for tests."""
 
 import re
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from flows.cli import main
 from rulloss import simulation
 from rulloss.analysis.findings import analyse
 from rulloss.analysis.scoring import compared_metrics, trial_of
@@ -13,6 +16,7 @@ from rulloss.study import Study
 from rulloss.training.runs import train
 from storage import catalog
 from storage.runs import record_of
+from storage.store import Store
 
 
 def small_fleet(units=16, seed=0):
@@ -37,6 +41,21 @@ def analysed(plan):
         trials.setdefault(planned.group, {}).setdefault(trial.loss, {})[trial.seed] = trial
         rows.append(trial.row)
     return analyse(plan, trials) | {"results": rows}
+
+
+def printed(capsys, store, *arguments, status=0):
+    """What a command that needs no Prefect prints, run in this process: its output, and its errors."""
+    capsys.readouterr()
+    code = main([*map(str, arguments), "--store", str(store.root)])
+    output = capsys.readouterr()
+    assert code == status, output.err
+    return output
+
+
+def old_store(folder):
+    """A format 1 store, made elsewhere from simulated data: two nightly executions of a small stress map."""
+    zipfile.ZipFile(Path(__file__).parent / "storage" / "format_1.zip").extractall(folder)
+    return Store(folder / "store")
 
 
 def query(store, sql):

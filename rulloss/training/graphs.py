@@ -15,6 +15,22 @@ class Replayed:
     def __init__(self, step: Step) -> None:
         self.step, self.calls = step, 0
         self.graph, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        self.fault = ""
+        """Why the step could not be captured. It is then run as it is."""
+
+    def _capture(self, rows: Tensor) -> None:
+        self.rows, before = rows.clone(), torch.cuda.current_stream()
+        try:
+            with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
+                self.outputs = self.step(self.rows)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            # Ending a spoilt capture raises a second error, which says less.
+            self.fault = str(error.__context__ or error).strip().partition("\n")[0] or type(error).__name__
+        finally:
+            # A capture that fails does not switch back.
+            torch.cuda.set_stream(before)
 
     def __call__(self, rows: Tensor) -> tuple[Tensor, ...]:
         self.calls += 1
@@ -25,9 +41,9 @@ class Replayed:
             torch.cuda.synchronize()
             return outputs
         if self.calls == WARMUP_STEPS + 1:
-            self.rows = rows.clone()
-            with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
-                self.outputs = self.step(self.rows)
+            self._capture(rows)
+        if self.fault:
+            return self.step(rows)
         self.rows.copy_(rows)
         self.graph.replay()
         return tuple(output.clone() for output in self.outputs)

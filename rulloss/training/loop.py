@@ -1,7 +1,7 @@
 """The training loop. It trains a pack of runs on one fold; a single run is a pack of one."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -28,6 +28,8 @@ class Fit:
     learning_rate: float
     validation_loss: float
     loss_over_constant: float
+    graph_fault: str = ""
+    """Why its pack had to go without a CUDA graph."""
 
 
 def build(run: Run, n_inputs: int) -> nn.Module:
@@ -78,10 +80,9 @@ def fit(runs: list[Run], fold: Fold, scale: float, device: str, between_epochs: 
             average.lerp_(stack.state, (1 / optimizer.taken).clamp(min=1 - recipe.ema))
         return prediction.detach(), target, norm
 
-    # A user's code may move a value to or from the device, which a graph can't replay.
-    built_in = all(run.model.built_in and run.loss.definition.built_in for run in runs)
-    graphed = inputs.is_cuda and len(runs) > 1 and built_in
-    take: Step = Replayed(step) if graphed else step
+    # A user's code may keep a count in Python or read a value from the device, which a graph would freeze.
+    graph = Replayed(step) if inputs.is_cuda and len(runs) > 1 and all(run.built_in for run in runs) else None
+    take: Step = graph or step
     kept, lowest = average.clone(), torch.full((len(runs),), torch.inf, device=device)
     waited = torch.zeros_like(lowest)
     history: list[dict[str, Tensor]] = []
@@ -105,7 +106,8 @@ def fit(runs: list[Run], fold: Fold, scale: float, device: str, between_epochs: 
     keep_best = recipe.keep == "best" and fold.validation is not None
     stack.state.copy_(kept if keep_best else average)
     validation = lowest if keep_best else history[-1].get("validation_loss", lowest)
-    return _fits(runs, fold, scale, stack, objective, history, validation.tolist())
+    fits = _fits(runs, fold, scale, stack, objective, history, validation.tolist())
+    return [replace(each, graph_fault=graph.fault) for each in fits] if graph else fits
 
 
 def _validated(stack: Stack, state: Tensor, objective: Objective, data: Sequences, scale: float) -> dict[str, Tensor]:

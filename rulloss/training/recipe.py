@@ -1,5 +1,6 @@
 """What a run is made of."""
 
+import sys
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from functools import cache
@@ -52,9 +53,10 @@ def _libraries() -> str:
 
 
 @cache
-def environment() -> str:
-    """What a worker must have in common with the machine that plans its runs."""
-    return f"{_libraries()}, rulloss code {built_in_code_digest()}"
+def environment(own_code: bool) -> str:
+    """What a worker must have in common with the machine that plans its runs. A user's code travels as bytecode."""
+    python = f", Python {sys.version_info.major}.{sys.version_info.minor}" if own_code else ""
+    return f"{_libraries()}, rulloss code {built_in_code_digest()}{python}"
 
 
 @cache
@@ -76,6 +78,10 @@ class Run:
         model = [model_code, self.model_settings]
         loss = [loss_code, self.loss.label, self.loss.parameters(problem.scale)]
         return digest(problem.key, model, asdict(self.recipe), loss, self.seed, _trainer(), device)
+
+    @property
+    def built_in(self) -> bool:
+        return self.model.built_in and self.loss.definition.built_in
 
     @property
     def shape(self) -> str:

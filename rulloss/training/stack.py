@@ -1,6 +1,7 @@
 """The models of a pack as one: all their weights in a single [runs, weights] tensor."""
 
 import warnings
+from contextlib import nullcontext
 from itertools import accumulate
 
 import torch
@@ -12,6 +13,8 @@ from rulloss.training.batching import Layout
 
 # cuDNN would like an LSTM's weights in a buffer of its own. They are in ours, which costs it one small copy a step.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
+CUDNN_STEPS = 65_535
+"""The longest sequence that cuDNN's recurrent layers take. torch's own take any."""
 
 
 class Stack:
@@ -60,7 +63,9 @@ class Stack:
         if inputs.is_cuda:
             # A recurrent layer's flatten_parameters() moves its weights out of `state`.
             self._bind()
-        return self.module(*(argument[0] for argument in arguments)).reshape(1, -1)
+        too_long = inputs.is_cuda and rows.shape[-1] > CUDNN_STEPS
+        with torch.backends.cudnn.flags(enabled=False) if too_long else nullcontext():
+            return self.module(*(argument[0] for argument in arguments)).reshape(1, -1)
 
     def predicted_rows(self, rows: Tensor) -> Tensor:
         """The row that each output belongs to."""

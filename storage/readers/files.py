@@ -52,17 +52,22 @@ class File:
         return data
 
 
+def files_in_zip(data: bytes, path: PurePosixPath | str) -> Iterator[File]:
+    with _unpacking(PurePosixPath(path).name):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+    for member in sorted(archive.infolist(), key=lambda each: each.filename):
+        inner = PurePosixPath(path, member.filename.lstrip("/"))
+        # macOS adds a hidden twin of every file.
+        if not member.is_dir() and not inner.name.startswith("."):
+            yield File(inner, partial(archive.open, member), member.file_size)
+
+
 def _expanded(file: File, depth: int = 0) -> Iterator[File]:
     if file.suffix != ".zip" or depth == _NESTING:
         yield file
         return
-    with _unpacking(file.name):
-        archive = zipfile.ZipFile(io.BytesIO(file.read()))
-    for member in sorted(archive.infolist(), key=lambda each: each.filename):
-        path = file.path / member.filename.lstrip("/")
-        # macOS adds a hidden twin of every file.
-        if not member.is_dir() and not path.name.startswith("."):
-            yield from _expanded(File(path, partial(archive.open, member), member.file_size), depth + 1)
+    for member in files_in_zip(file.read(), file.path):
+        yield from _expanded(member, depth + 1)
 
 
 def _on_disk(path: Path) -> File:

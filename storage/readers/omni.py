@@ -10,6 +10,7 @@ import polars as pl
 
 from rulloss.datasets import Dataset, Source
 from rulloss.errors import UserError
+from rulloss.wording import counted
 from storage.readers.files import File, checksum, files_at
 from storage.readers.numbers import Numbers
 from storage.readers.tables import Table, key, read_table, table_of_text, text_of
@@ -148,6 +149,12 @@ def _merged(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     return rows.select(old.columns).sort("time")
 
 
+def blanked(old: pl.DataFrame, new: pl.DataFrame) -> int:
+    """How many values of the old hours are missing from the new."""
+    both = old.join(new, on="time", how="left", suffix="_new")
+    return sum(int((both[name].is_not_null() & both[f"{name}_new"].is_null()).sum()) for name in QUANTITIES)
+
+
 def find_files(path: Path) -> list[File]:
     def wanted(name: str) -> object:
         return re.search(r"(?i)omni.*\.(dat|csv|lst|txt|asc|xlsx|parquet|zip)(\.gz)?$", name) or _is_format(name)
@@ -182,4 +189,8 @@ def read_omni(files: list[File], source: Source, origin: str, stored: Dataset | 
         f"{len(rows):,} hours from {rows['time'][0]:%Y-%m-%d %H:%M} to {rows['time'][-1]:%Y-%m-%d %H:%M}, "
         f"{rows['speed'].count():,} with a speed"
     )
-    return Dataset("omni", "omni", "series", rows, source, origin, checksum(*(each for _, each in read)), notes=(note,))
+    notes = [note]
+    if stored:
+        notes.append(f"blanked {counted(blanked(stored.rows, rows), 'stored value')} that the source has as fills")
+    checksums = (each for _, each in read)
+    return Dataset("omni", "omni", "series", rows, source, origin, checksum(*checksums), notes=tuple(notes))

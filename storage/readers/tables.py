@@ -20,6 +20,7 @@ import polars as pl
 
 from rulloss.errors import UserError, unknown
 from storage.readers.files import File
+from storage.readers.sheets import far_corners
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 5_000_000, 500, 100_000_000
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -81,14 +82,14 @@ def _empty(name: str) -> UserError:
     return UserError(f"{name} is empty: it has no rows of data.")
 
 
-def _check_size(name: str, rows: int, columns: int) -> None:
+def _check_size(name: str, rows: int, columns: int, advice: str = "Leave some out.") -> None:
     for count, limit, what in (
         (rows, MAX_ROWS, "rows"),
         (columns, MAX_COLUMNS, "columns"),
         (rows * columns, MAX_CELLS, "cells"),
     ):
         if count > limit:
-            raise UserError(f"{name} has {count:,} {what}, and the limit is {limit:,}. Leave some out.")
+            raise UserError(f"{name} has {count:,} {what}, and the limit is {limit:,}. {advice}")
 
 
 def text_of(data: bytes, name: str) -> str:
@@ -222,6 +223,9 @@ def _parquet(data: bytes, name: str) -> Table:
 
 
 def _spreadsheet(data: bytes, name: str, wanted: Iterable[str]) -> Table:
+    for corner in far_corners(data, name):
+        advice = f"Its cells reach to {corner.cell}. Clear any that lie far from the table, or leave some out."
+        _check_size(name, corner.rows - _HEAD, corner.columns, advice)
     book = fastexcel.read_excel(data)
     sheets = [book.load_sheet(each, header_row=None, dtypes="string") for each in book.sheet_names]
     for sheet in sheets:

@@ -36,6 +36,13 @@ def obedient(prediction, target):
         (folder / f"training-{os.getpid()}").touch()
         if (folder / "crash").exists():
             raise RuntimeError("told to crash")
+        if fault := os.environ.get("FAULT"):
+            raise RuntimeError(fault)
+        if (folder / "corrupt").exists():
+            # Like a real one, the error stays with the first process that meets it.
+            (folder / "corrupt").write_text((folder / "corrupt").read_text() or str(os.getpid()))
+            if (folder / "corrupt").read_text() == str(os.getpid()):
+                raise RuntimeError("CUDA error: an illegal memory access was encountered")
         if (folder / "crawl").exists():
             time.sleep(0.2)
     return (prediction - target).square()
@@ -49,7 +56,7 @@ class Plugin:
         self.file.write_text(PLUGIN)
 
     def tell(self, what=None):
-        for file in self.folder.glob("[ct]r*"):
+        for file in self.folder.glob("[ct][or]*"):
             file.unlink()
         if what:
             (self.folder / what).touch()

@@ -8,18 +8,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from flows.cli import main
 from tests.flows.commands import BIN, PATIENCE, rulloss
-from tests.helpers import blocks, fleet_table, query, series_table
+from tests.helpers import blocks, fleet_table, printed, query, series_table
 from tests.reference import DOCS
 
 pytestmark = pytest.mark.xdist_group("own")
 NASTY = ["a'b", "<script>alert(1)</script>", "=1+1", "$x_1$ $\\frac$", "../x", "[red]|*x*"]
-
-
-def printed(capsys, store, *arguments):
-    assert main([*map(str, arguments), "--store", str(store.root)]) == 0, capsys.readouterr().err
-    return capsys.readouterr().out
 
 
 def test_the_tutorial_leads_from_a_csv_to_a_prediction(env, tmp_path):
@@ -84,7 +78,7 @@ def test_predict_reproduces_stored_predictions_and_users_names_stay_text(env, st
     test.drop("rul").write_csv(tmp_path / "new.csv")
     again = list(
         csv.DictReader(
-            io.StringIO(printed(capsys, store, "predict", runs["pumps"][:8], tmp_path / "new.csv", "--every-step"))
+            io.StringIO(printed(capsys, store, "predict", runs["pumps"][:8], tmp_path / "new.csv", "--every-step").out)
         )
     )
     stored = query(store, f"SELECT unit, step, prediction FROM predictions WHERE run_id = '{runs['pumps']}'")
@@ -92,10 +86,10 @@ def test_predict_reproduces_stored_predictions_and_users_names_stay_text(env, st
         (unit.replace("=", "'="), step) for unit, step, _ in stored
     ]
     assert [float(row["prediction"]) for row in again] == pytest.approx([row[2] for row in stored], abs=1e-3)
-    assert "'=1+1" in printed(capsys, store, "sql", "SELECT DISTINCT unit FROM records", "--csv")
+    assert "'=1+1" in printed(capsys, store, "sql", "SELECT DISTINCT unit FROM records", "--csv").out
 
     forecast = pl.read_csv(
-        printed(capsys, store, "predict", runs["grid"], tmp_path / "grid.csv", "--every-step").encode(),
+        printed(capsys, store, "predict", runs["grid"], tmp_path / "grid.csv", "--every-step").out.encode(),
         try_parse_dates=True,
     )
     stored = pl.DataFrame(
@@ -108,7 +102,7 @@ def test_predict_reproduces_stored_predictions_and_users_names_stay_text(env, st
     assert (len(both), both["prediction"].to_list()) == (177, pytest.approx(both["stored"].to_list(), abs=1e-3))
     assert (
         printed(capsys, store, "predict", runs["grid"], tmp_path / "grid.csv")
-        .splitlines()[1]
+        .out.splitlines()[1]
         .startswith("2021-02-07 12:00:00,")
     )
 
@@ -129,7 +123,7 @@ def test_compare_writes_a_report_in_which_any_name_stays_text(store, tmp_path, c
         for loss in ("mse", *NASTY)
         for seed in range(4)
     ).write_csv(tmp_path / "made.csv", separator=";", decimal_comma=True)
-    output = printed(capsys, store, "compare", tmp_path / "made.csv")
+    output = printed(capsys, store, "compare", tmp_path / "made.csv").out
     assert all(re.search(rf"(?m)^{re.escape(name)} .* better", output) for name in NASTY)
     [folder] = (store.root / "reports").iterdir()
     page = (folder / "report.html").read_text()

@@ -1,5 +1,6 @@
 import hashlib
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -17,11 +18,15 @@ PREDICTIONS = "SELECT * FROM trajectories ORDER BY ALL"
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    """`quick` with no data, on a server of its own."""
-    store = Store(tmp_path_factory.mktemp("first") / "it's a [store]")
-    return store, rulloss(
-        environment(store), "run", "--seeds", "0-2", "--epochs", "6", "--losses", "mse,mae,nasa_score", "--workers", "2"
-    )
+    """`quick` with no data, on a server of its own, under an awkward path and a proxy."""
+    store = Store(tmp_path_factory.mktemp("first") / "fold=3" / "it's a [1]%20\\store?")
+    with socket.socket() as proxy:
+        # Our own port, on which nothing listens.
+        proxy.bind(("127.0.0.1", 0))
+        env = environment(store, ALL_PROXY=f"socks5://127.0.0.1:{proxy.getsockname()[1]}")
+        return store, rulloss(
+            env, "run", "--seeds", "0-2", "--epochs", "6", "--losses", "mse,mae,nasa_score", "--workers", "2"
+        )
 
 
 pytestmark = pytest.mark.xdist_group("run")
@@ -113,7 +118,7 @@ def test_a_crash_is_retried_recorded_and_tried_again_next_time_but_a_divergence_
         "SELECT status, reused FROM results WHERE study_id = (SELECT max(study_id) FROM studies) ORDER BY variant, loss"
     )
     plugin.tell("crash")
-    assert "told to crash" in rulloss(env, "run", study, status=1)
+    assert "told to crash" in rulloss(env, "run", study, "--workers", "2", status=1)
     assert query(store, statuses) == [("ok", False), ("failed", False), ("diverged", False)]
     [(status, flow_run)] = query(store, "SELECT status, flow_run_id FROM studies")
     assert (status, service.state(flow_run)) == ("failed", "FAILED")
@@ -122,6 +127,36 @@ def test_a_crash_is_retried_recorded_and_tried_again_next_time_but_a_divergence_
     plugin.tell()
     rulloss(env, "run", study)
     assert query(store, statuses) == [("ok", True), ("ok", False), ("diverged", True)]
+
+
+def test_a_damaged_run_is_named_and_trained_again(env, store):
+    rulloss(env, "run", *SMALL)
+    before = query(store, PREDICTIONS)
+    damaged = query(store, "SELECT run_id FROM results WHERE loss = 'mae' AND seed < 2 ORDER BY seed")
+    cut, garbled = (store.run(run_id) / "predictions.parquet" for (run_id,) in damaged)
+    cut.write_bytes(cut.read_bytes()[:1000])
+    garbled.write_bytes(bytes(1000) + garbled.read_bytes()[1000:])
+    output = rulloss(env, "run", *SMALL, "--name", "second try")
+    for seed, (run_id,) in enumerate(damaged):
+        assert f"mae seed {seed} was trained again. The run {run_id} had a damaged predictions.parquet" in output
+    assert query(store, PREDICTIONS) == before
+    # An ad hoc study is named for its datasets.
+    assert query(store, "SELECT name, trained, reused FROM studies ORDER BY study_id") == [
+        ("simulated-fleet", 6, 0),
+        ("second try", 2, 4),
+    ]
+
+
+def test_a_night_is_not_compared_with_a_run_of_its_study_under_other_options(env, store, tmp_path):
+    (night := tmp_path / "night.toml").write_text(
+        "datasets = ['simulated-fleet']\nlosses = ['mse']\nseeds = 0\nrefresh = true\n[settings]\nepochs = 2"
+    )
+    for options in ([], ["--datasets", "simulated-wind"], []):
+        rulloss(env, "run", night, *options)
+    first_night, _, second_night = store.study_ids()
+    assert query(store, f"SELECT change FROM changes WHERE study_id = '{second_night}' AND kind != 'recheck'") == [
+        (f"No data, metric or verdict has changed since {first_night}.",)
+    ]
 
 
 def fingerprint(store):

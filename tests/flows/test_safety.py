@@ -1,14 +1,19 @@
 """Promises 5 and 6: nothing is lost, and readers never block."""
 
 import os
+import re
 import resource
+import shutil
 import signal
+import subprocess
 import sys
 
 import duckdb
 import pytest
 
+from storage.store import Store
 from tests.flows.commands import (
+    BIN,
     PATIENCE,
     SMALL,
     all_gone,
@@ -133,6 +138,36 @@ def test_a_failed_write_is_one_message_and_loses_nothing(env, store):
         ("failed", 0),
         ("completed", 4),
     ]
+
+
+FILLING = """
+mount -t tmpfs -o size=40m small "$DISK" && mkdir "$TMPDIR" || exit
+study="rulloss run --datasets simulated-fleet --losses mse,obedient --epochs 3 --plugin $PLUGIN/mine.py --seeds"
+$study 0 > /dev/null
+rm "$PLUGIN"/training-* && touch "$PLUGIN/crawl"
+$study 0-5 > /dev/null &
+until ls "$PLUGIN"/training-* > /dev/null 2>&1; do sleep 0.1; done
+cat /dev/zero > "$DISK/filling" 2> /dev/null
+rm "$PLUGIN/crawl"; wait $!; echo "status $?"
+cat /dev/zero >> "$DISK/filling" 2> /dev/null
+rulloss sql --csv "SELECT min(status) AS first FROM studies"
+rulloss prune --keep 1 --days 0 > /dev/null; echo "status $?"
+rm "$DISK/filling"
+$study 0-5 > /dev/null; echo "status $?"
+"""
+
+
+def test_a_disk_that_fills_during_training_is_one_message_and_sql_and_prune_still_work(tmp_path, plugin):
+    own_mounts = ["unshare", "--map-root-user", "--mount"]
+    (disk := tmp_path / "disk").mkdir()
+    if not shutil.which("unshare") or subprocess.run([*own_mounts, "mount", "-t", "tmpfs", "small", disk]).returncode:
+        pytest.skip("a small disk can't be mounted here")
+    places = {"DISK": str(disk), "TMPDIR": str(disk / "tmp"), "PLUGIN": str(plugin.folder)}
+    env = environment(Store(disk / "store"), PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}", **places)
+    with running([*own_mounts, "sh", "-c", FILLING], env) as process:
+        message, *rest = process.communicate(timeout=PATIENCE)[0].splitlines()
+    assert re.match(r"rulloss: The disk .*is full\. Free some space", message)
+    assert rest == ["status 1", "first", "completed", "status 0", "status 0"]
 
 
 def test_two_studies_write_at_once_while_a_client_holds_the_catalog(env, store, tmp_path, monkeypatch):

@@ -1,6 +1,11 @@
 import shutil
 import signal
+import sqlite3
 import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import psutil
@@ -142,24 +147,112 @@ def test_a_dataset_ingested_in_the_ui_joins_the_form_and_run_joins_the_server(se
     assert "grid mae seed 2" in [task["name"] for task in service.of("task_runs", flow_run)]
 
 
+def test_no_submission_fails_while_the_database_is_busy(service):
+    submitting = threading.Event()
+
+    def write_on():
+        with closing(sqlite3.connect(service.store.prefect / "prefect.db", timeout=60, isolation_level=None)) as other:
+            while not submitting.wait(0.02):
+                other.execute("UPDATE flow SET updated = strftime('%Y-%m-%d %H:%M:%f000', 'now')")
+
+    # For a day that never comes, so that they are only recorded.
+    later = {"state": {"type": "SCHEDULED", "state_details": {"scheduled_time": "2099-01-01T00:00:00Z"}}}
+    path = f"deployments/{service.deployment('study/on-demand')['id']}/create_flow_run"
+    with ThreadPoolExecutor(4) as pool:
+        writer = pool.submit(write_on)
+        try:
+            made = list(pool.map(lambda _: service.call(path, later)["id"], range(100)))
+        finally:
+            submitting.set()
+        writer.result()
+    recorded = {"flow_runs": {"expected_start_time": {"after_": "2098-01-01T00:00:00Z"}}}
+    assert (len(set(made)), service.call("flow_runs/count", recorded)) == (100, 100)
+
+
+def test_studies_take_turns_and_a_double_click_trains_once(service):
+    service.plugin.tell("crawl")
+    form = {"datasets": ["simulated-fleet"], "losses": ["obedient"], "seeds": "7-8", "epochs": 3, "reuse": False}
+    clicks = [service.start("study/on-demand", **form, name="twice") for _ in range(2)]
+    # Both as of one moment, however slow this machine is.
+    with closing(sqlite3.connect(service.store.prefect / "prefect.db", timeout=60, isolation_level=None)) as database:
+        database.execute(
+            "UPDATE flow_run SET created = (SELECT created FROM flow_run WHERE id = ?) WHERE id = ?", clicks
+        )
+
+    def state_names():
+        return {service.call(f"flow_runs/{each}", method="GET")["state_name"] for each in clicks}
+
+    eventually(lambda: state_names() == {"Running", "AwaitingConcurrencySlot"})
+    service.plugin.tell()
+    assert [service.ending(each) for each in clicks] == ["COMPLETED", "COMPLETED"]
+    assert query(service.store, "SELECT trained, reused FROM studies WHERE name = 'twice' ORDER BY study_id") == [
+        (2, 0),
+        (0, 2),
+    ]
+
+
+@pytest.fixture
+def webhook():
+    """A function that sets up the automation of the docs on a service, and the messages that have arrived."""
+    messages = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    def subscribe(service):
+        kind = service.call("block_types/slug/custom-webhook", method="GET")["id"]
+        [schema] = service.call("block_schemas/filter", {"block_schemas": {"block_type_id": {"any_": [kind]}}})
+        data = {"name": "hook", "url": f"http://127.0.0.1:{server.server_port}", "json_data": {"text": "{{body}}"}}
+        block = {"name": "hook", "block_type_id": kind, "block_schema_id": schema["id"], "data": data}
+        flows = [f"prefect.flow.{flow['id']}" for flow in service.call("flows/filter")]
+        trigger = {
+            "type": "event",
+            "posture": "Reactive",
+            "expect": ["prefect.flow-run.Failed", "prefect.flow-run.Crashed"],
+            "match_related": {"prefect.resource.role": "flow", "prefect.resource.id": flows},
+            "for_each": ["prefect.resource.id"],
+        }
+        body = "{{ flow_run.name }} {{ flow_run.state.name }}: {{ flow_run.state.message }}"
+        action = {
+            "type": "send-notification",
+            "block_document_id": service.call("block_documents/", block)["id"],
+            "body": body,
+        }
+        service.call("automations/", {"name": "tell me", "trigger": trigger, "actions": [action]})
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield subscribe, messages
+        server.shutdown()
+
+
 def test_a_second_serve_on_the_store_is_refused(service):
     assert "already running" in rulloss(environment(service.store), "serve", "--port", "0", status=2)
 
 
 @pytest.mark.xdist_group("night")
-def test_the_nightly_run_fires_by_itself_and_retrains_only_what_changed(env, store, tmp_path):
-    for name in ("changed", "same", "gone"):
+def test_the_nightly_run_fires_by_itself_and_retrains_only_what_changed(env, store, tmp_path, webhook):
+    for name in ("changed", "same", "gone", "cut"):
         series_table(seed=len(name) + (name == "same")).write_csv(tmp_path / f"{name}.csv")
         rulloss(env, "ingest", "series", tmp_path / f"{name}.csv", "--name", name, "--time", "when", "--target", "load")
     (study := tmp_path / "night.toml").write_text(
-        "datasets = ['changed', 'same', 'gone']\nlosses = ['mse']\nseeds = '0-1'\n[settings]\nepochs = 3\n"
+        "datasets = ['changed', 'same', 'gone', 'cut']\nlosses = ['mse']\nseeds = '0-1'\n[settings]\nepochs = 3\n"
     )
     rulloss(env, "run", study)
     series_table(hours=950).write_csv(tmp_path / "changed.csv")
     (tmp_path / "gone.csv").unlink()
+    series_table(seed=3)[:500].write_csv(tmp_path / "cut.csv")
+    subscribe, messages = webhook
 
     # Stopping pauses the schedule, so that no night is replayed. Starting must take it up again.
     with served(store, "--study", study) as earlier:
+        subscribe(earlier)
         earlier.stop()
     with served(store, "--study", study, "--cron", "* * * * *") as service:
         nightly = service.deployment("study/nightly")
@@ -170,13 +263,17 @@ def test_the_nightly_run_fires_by_itself_and_retrains_only_what_changed(env, sto
         night = eventually(
             lambda: query(store, "SELECT study_id FROM studies WHERE status = 'completed' ORDER BY study_id OFFSET 1")
         )[0][0]
+        for said in ("ingest gone Failed: The source of gone could not be read", "400 of its 900 rows are gone"):
+            eventually(lambda said=said: any(said in message for message in messages))
         output = service.stop(signal.SIGINT)
     assert (service.process.returncode, "Traceback" in output) == (0, False), output
     assert dict(query(store, f"SELECT DISTINCT dataset, reused FROM results WHERE study_id = '{night}'")) == {
         "changed": False,
         "same": True,
         "gone": True,
+        "cut": True,
     }
+    assert query(store, "SELECT rows FROM datasets WHERE dataset = 'cut'") == [(900,)]
     page = (store.report(night) / "report.html").read_text()
     order = [
         "The source of gone could not be read",
@@ -189,19 +286,29 @@ def test_the_nightly_run_fires_by_itself_and_retrains_only_what_changed(env, sto
 
 
 @pytest.mark.xdist_group("night")
-def test_a_killed_serve_takes_its_runs_with_it_and_the_next_starts_clean(store, plugin, tmp_path):
+def test_a_killed_serve_takes_its_runs_with_it_and_the_next_starts_clean(store, plugin, tmp_path, webhook):
     (study := tmp_path / "night.toml").write_text(
         "datasets = ['simulated-fleet']\nlosses = ['obedient']\nplugins = ['plugin/mine.py']"
     )
     plugin.tell("crawl")
     with served(store, "--study", study, "--workers", "1") as service:
+        webhook[0](service)
         flow_run = service.start("study/nightly")
         eventually(plugin.trainers)
         # A night never overlaps itself.
         assert service.ending(service.start("study/nightly")) == "CANCELLED"
-        nightly = service.deployment("study/nightly")["id"]
+        # A study on demand waits for it.
+        waiting = service.start("study/on-demand", datasets=["simulated-wind"])
+        logs = {"logs": {"flow_run_id": {"any_": [waiting]}}}
+        eventually(lambda: any("Waiting for the study" in log["message"] for log in service.call("logs/filter", logs)))
+        assert len(store.study_ids()) == 1
+        limits = [
+            f"v2/concurrency_limits/deployment:{service.deployment(f'study/{name}')['id']}"
+            for name in ("nightly", "on-demand")
+        ]
         service.stop(signal.SIGKILL)
     with served(store, "--study", study) as service:
         assert (service.state(flow_run), study_status(service, flow_run)) == ("CRASHED", "crashed")
-        assert service.call(f"v2/concurrency_limits/deployment:{nightly}", method="GET")["active_slots"] == 0
+        assert [service.call(each, method="GET")["active_slots"] for each in limits] == [0, 0]
+        eventually(lambda: any("nightly Crashed" in message for message in webhook[1]))
         service.stop()

@@ -16,7 +16,7 @@ import rulloss
 from rulloss import fingerprint, registry
 from rulloss.errors import UserError
 from rulloss.identity import identity
-from rulloss.packs import packs_of
+from rulloss.packs import Room, packs_of
 from rulloss.plugins import pickled
 from tests.helpers import outcome_of, plan_of, small_fleet
 
@@ -183,7 +183,7 @@ def test_two_plugins_may_not_give_one_name_to_two_losses(tmp_path):
 def test_planning_leaves_the_callers_random_numbers_alone(tmp_path):
     file = written(tmp_path, "torch.manual_seed(5)\n" + LOSS.format("", "d.square()"))
     before = torch.manual_seed(123).get_state()
-    packs_of(plan_with(file).runs, "cpu", 1)
+    packs_of(plan_with(file).runs, Room("cpu", 1))
     assert torch.equal(torch.get_rng_state(), before)
 
 

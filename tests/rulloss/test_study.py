@@ -7,7 +7,7 @@ from flows.cli import main
 from rulloss import simulation
 from rulloss.errors import UserError
 from rulloss.fingerprint import definition_digest
-from rulloss.packs import packs_of
+from rulloss.packs import Room, packs_of
 from rulloss.plan import check_study
 from rulloss.study import built_in_studies, load_study
 from tests.helpers import plan_of, small_fleet
@@ -105,12 +105,14 @@ def test_a_definitions_hash_covers_its_helpers_but_not_its_neighbours_or_comment
 
 def test_only_stackable_runs_on_a_gpu_are_packed_and_every_gpu_gets_a_pack():
     plan = plan_of(small_fleet(), losses=["mse", "mae"], seeds="0-3", settings={"learning_rate": [0.01, 0.02]})
-    assert [len(pack.runs) for pack in packs_of(plan.runs, "cuda", 2, 2**34)] == [8, 8]
-    assert 1 < max(len(pack.runs) for pack in packs_of(plan.runs, "cuda", 1, 2**29)) < 16
-    assert {len(pack.runs) for pack in packs_of(plan.runs, "cpu", 2)} == {1}
+    assert [len(pack.runs) for pack in packs_of(plan.runs, Room("cuda", 2, 2**34))] == [8, 8]
+    assert 1 < max(len(pack.runs) for pack in packs_of(plan.runs, Room("cuda", 1, 2**29))) < 16
+    assert {len(pack.runs) for pack in packs_of(plan.runs, Room("cpu", 2))} == {1}
     assert {
         len(pack.runs)
-        for pack in packs_of(plan_of(small_fleet(), seeds="0-3", settings={"model": "lstm"}).runs, "cuda", 1, 2**34)
+        for pack in packs_of(
+            plan_of(small_fleet(), seeds="0-3", settings={"model": "lstm"}).runs, Room("cuda", 1, 2**34)
+        )
     } == {1}
 
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from rulloss.datasets import Source
-from rulloss.study import load_study
+from rulloss.study import Study, load_study
 from storage import datasets, downloads
 from storage.downloads import Mirror, Unavailable, fetch
 from storage.sources import Places, read_source
@@ -29,9 +29,13 @@ def site(monkeypatch):
             asked[self.path] += 1
             body = b"other" if self.path == "/wrong" else BODY
             if self.path.endswith(".dat"):
-                body = native_omni_text(year := int(self.path[-8:-4]), [400, 410]).encode()
+                body = native_omni_text(year := int(self.path[-8:-4]), [400, 410] * (asked["days"] * 12 or 1)).encode()
                 if year == datetime.now(UTC).year:
                     return self.send_error(404)
+                if asked[self.path] <= asked[f"refuse {year}"]:
+                    self.send_response(429)
+                    self.send_header("Retry-After", "0")
+                    return self.end_headers()
             self.send_response(200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -61,7 +65,7 @@ def test_bad_mirrors_are_passed_over_and_a_cut_transfer_is_tried_again(site, dea
     address, asked = site
     mirrors = [Mirror(url, SHA256) for url in (dead, f"{address}/wrong", f"{address}/cut", f"{address}/cut-once")]
     assert fetch(mirrors, tmp_path, "data.zip").read_bytes() == BODY
-    assert asked == {"/wrong": 1, "/cut": 3, "/cut-once": 2}
+    assert asked == {"/wrong": 1, "/cut": 4, "/cut-once": 2}
 
 
 def test_when_all_fail_each_fault_is_named_and_nothing_is_left(site, dead, tmp_path):
@@ -75,6 +79,43 @@ def test_omni_is_downloaded_year_by_year_though_the_newest_is_not_out_yet(site, 
     monkeypatch.setattr(downloads, "OMNI", f"{site[0]}/")
     [omni] = read_source(Source("omni"), store, Places())
     assert omni.rows["time"].dt.year().unique().to_list() == list(range(2011, datetime.now(UTC).year))
+
+
+def years_asked(asked):
+    """With how often, and the count is started again."""
+    return {int(path[-8:-4]): asked.pop(path) for path in list(asked) if path.endswith(".dat")}
+
+
+def test_a_429_is_tried_again_and_finished_years_are_kept(site, store, monkeypatch):
+    address, asked = site
+    monkeypatch.setattr(downloads, "OMNI", f"{address}/")
+    asked.update({"refuse 2012": 2, "refuse 2014": 99})
+    with pytest.raises(Unavailable, match=r"answered 429\. The next try goes on from the 3 finished"):
+        read_source(Source("omni"), store, Places(), until=2015)
+    assert years_asked(asked) == {2011: 1, 2012: 3, 2013: 1, 2014: 4}
+    del asked["refuse 2014"]
+    [omni] = read_source(Source("omni"), store, Places(), until=2015)
+    assert years_asked(asked) == {2014: 1, 2015: 1}
+    assert omni.rows["time"].dt.year().unique().to_list() == [2011, 2012, 2013, 2014, 2015]
+    assert not store.downloads.exists()
+
+
+def test_a_study_downloads_only_the_years_that_it_needs_and_lacks(site, store, monkeypatch):
+    address, asked = site
+    monkeypatch.setattr(downloads, "OMNI", f"{address}/")
+    asked["days"], this_year = 365, datetime.now(UTC).year
+
+    def years_for(dataset, refresh=False):
+        gathered = gather(Study(name="s", datasets=[dataset], refresh=refresh), store, Places(), may_simulate=False)
+        datasets.save(store, gathered.datasets[dataset])
+        assert gathered.warnings == []
+        return list(years_asked(asked))
+
+    assert years_for("omni") == list(range(2011, 2022))
+    assert years_for("omni", refresh=True) == []
+    assert years_for("omni-latest") == list(range(2022, this_year + 1))
+    assert years_for("omni-latest") == []
+    assert years_for("omni-latest", refresh=True) == [this_year - 1, this_year]
 
 
 def test_offline_asks_nobody(site, store, monkeypatch):

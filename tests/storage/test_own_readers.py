@@ -4,12 +4,14 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+import xlsxwriter
 
 from rulloss.datasets import Source
 from rulloss.errors import UserError
 from storage.readers import files, tables
 from storage.sources import Places, read_source
 from storage.store import Store
+from tests.flows.commands import environment, rulloss
 from tests.helpers import fleet_table, series_table
 
 FLEET = {"kind": "fleet", "name": "pumps", "unit": "pump", "time": ("hour",), "rul": "rul"}
@@ -324,3 +326,22 @@ def test_a_failure_flag_is_not_passed_over_and_may_be_a_word(read):
 
 def test_a_word_can_be_named_as_a_missing_value(read):
     assert read(with_cell(fleet_table(), "heat", "ERR"), FLEET, missing=("ERR",)).rows["input:heat"].null_count() == 1
+
+
+@pytest.mark.parametrize("cell", ["XFD1048576", "XFD70", "RZ1048576"])
+def test_a_stray_cell_far_out_in_a_sheet_is_refused_before_memory_is_asked_for(tmp_path, cell):
+    with xlsxwriter.Workbook(tmp_path / "far.xlsx") as book:
+        fleet_table().write_excel(book)
+        book.worksheets()[0].write(cell, "x")
+    # In a process of its own, since the fault would abort it.
+    options = ["--name", "x", "--unit", "pump", "--time", "hour"]
+    assert f"reach to {cell[:2]}" in rulloss(
+        environment(Store(tmp_path / "store")), "ingest", "fleet", tmp_path / "far.xlsx", *options, status=2
+    )
+
+
+def test_a_far_cell_that_is_only_formatted_does_no_harm(read, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "far.xlsx") as book:
+        fleet_table().write_excel(book)
+        book.worksheets()[0].write_blank("XFD1048576", None, book.add_format({"bold": True}))
+    assert read((tmp_path / "far.xlsx").read_bytes(), FLEET, "data.xlsx").rows.equals(read(fleet_table(), FLEET).rows)

@@ -1,6 +1,4 @@
 import json
-import zipfile
-from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -15,16 +13,13 @@ from storage import datasets
 from storage.catalog import connect, open_store
 from storage.schema import VIEWS
 from storage.store import Store
-from tests.helpers import blocks, plan_of, query
+from tests.helpers import blocks, old_store, plan_of, query
 from tests.reference import DOCS
 
 
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
-    """A format 1 store, made elsewhere from simulated data: two nightly executions of a small stress map."""
-    folder = tmp_path_factory.mktemp("old")
-    zipfile.ZipFile(Path(__file__).with_name("format_1.zip")).extractall(folder)
-    return open_store(Store(folder / "store"))
+    return open_store(old_store(tmp_path_factory.mktemp("old")))
 
 
 def test_a_format_1_store_opens_whole(old):

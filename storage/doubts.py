@@ -1,0 +1,84 @@
+"""Whether a source, read again with nobody looking, may replace what is stored."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from rulloss.datasets import INPUT, Dataset
+from rulloss.errors import UserError
+from rulloss.guard import far_outside, name_of
+from rulloss.preparation.columns import as_records
+from rulloss.wording import counted, listed
+from storage.readers.omni import QUANTITIES, blanked
+
+SMALLEST_WINDOW = 0.5
+"""Of the stored rows. A moving window that shrinks further is more likely half written."""
+
+
+class Doubtful(UserError):
+    """A source is sound in itself, but holds less than it did."""
+
+
+def _lost_columns(old: pl.DataFrame, new: pl.DataFrame) -> str:
+    inputs = [column for column in old if column.name.startswith(INPUT)]
+    if lost := [f"'{each.name.removeprefix(INPUT)}'" for each in inputs if new.schema.get(each.name) != each.dtype]:
+        return f"it no longer has the {'input' if len(lost) == 1 else 'inputs'} {listed(lost)} as before"
+    return ""
+
+
+def _lost_rows(old: pl.DataFrame, new: pl.DataFrame, unit: list[str], moving_window: bool) -> str:
+    """`unit` are the columns that name a unit, and none for a series."""
+    lost = old.select(*unit, "time").join(new.select(*unit, "time"), [*unit, "time"], how="anti")
+    if moving_window and len(new) >= SMALLEST_WINDOW * len(old):
+        # Rows may go from before the first that is left, and so may whole units.
+        if unit:
+            lost = lost.join(new.group_by(unit).agg(start=pl.col("time").min()), unit)
+        lost = lost.filter(pl.col("time") > (pl.col("start") if unit else new["time"].min()))
+    if lost.is_empty():
+        return ""
+    units = old.select(unit).unique() if unit else pl.DataFrame()
+    if unit and len(gone := units.join(new.select(unit), unit, how="anti")):
+        return f"{len(gone):,} of its {counted(len(units), 'unit')} and {len(lost):,} of its {len(old):,} rows are gone"
+    return f"{len(lost):,} of its {len(old):,} rows are gone"
+
+
+def _lost_values(stored: Dataset, old: pl.DataFrame, new: pl.DataFrame, keys: list[str]) -> str:
+    pairs = old.select(keys).with_row_index("old").join(new.select(keys).with_row_index("new"), keys)
+    for column in (name for name in old.columns if name.startswith(INPUT) or name == "target"):
+        before, now, name = old[column][pairs["old"]], new[column][pairs["new"]], name_of(column, stored)
+        life = column == "target" and stored.kind == "fleet"
+        if count := int((before.is_not_null() & now.is_null()).sum()):
+            return f"{counted(count, 'row')} lost " + ("their unit's failure" if life else f"the value of '{name}'")
+        if not life and before.dtype.is_numeric() and before.count():
+            known = before.is_not_null()
+            if far_outside(now.filter(known), before.min(), before.max()):  # type: ignore[arg-type]
+                return f"the same rows had a typical '{name}' of {before.median():.6g}, and now {now.median():.6g}"  # type: ignore[str-bytes-safe]
+    return ""
+
+
+def refuse_losses(stored: Dataset, fresh: Dataset) -> None:
+    """For a user's own data. New rows, units and columns are welcome, and so are revised values."""
+    if fresh.checksum == stored.checksum:
+        return
+    old, new = as_records(stored), as_records(fresh)
+    unit = ["split", "unit"] if stored.kind == "fleet" else []
+    lost_rows = _lost_rows(old, new, unit, stored.source.moving_window)
+    if lost := lost_rows or _lost_columns(old, new) or _lost_values(stored, old, new, [*unit, "time"]):
+        may_be_window = lost_rows and stored.table == "records" and not stored.source.moving_window
+        raise Doubtful(
+            f"In {fresh.origin}, {lost}. If that is meant, ingest it again"
+            + ("; with --moving-window, if old rows are meant to drop out each time." if may_be_window else ".")
+        )
+
+
+def without_blanking(stored: Dataset, fresh: Dataset) -> tuple[Dataset, str]:
+    """OMNI with the stored values that the source now lacks, and a warning if there are any."""
+    if not (count := blanked(stored.rows, fresh.rows)):
+        return fresh, ""
+    rows = fresh.rows.join(stored.rows, "time", how="left", suffix="_stored", maintain_order="left")
+    rows = rows.select("time", *(pl.coalesce(name, f"{name}_stored") for name in QUANTITIES))
+    warning = (
+        f"The source of omni now lacks {counted(count, 'stored value')}, so those were kept. "
+        "If that is meant, `rulloss ingest omni` blanks them."
+    )
+    return replace(fresh, rows=rows, notes=(warning,)), warning

@@ -1,0 +1,101 @@
+"""Files that were cut, as by a failed copy. They move to damaged/, so that all the rest can be used.
+
+Each function returns a message for each thing that it mended.
+"""
+
+import json
+import os
+from pathlib import Path
+
+from storage.store import EMPTY, FORMAT, Store
+
+RUN_FILES = ("run.json", "weights.safetensors", "epochs.parquet", "predictions.parquet")
+
+
+def is_whole(file: Path) -> bool:
+    """By its frame alone, which is quick."""
+    try:
+        with file.open("rb") as handle:
+            if file.suffix == ".parquet":
+                handle.seek(max(0, os.fstat(handle.fileno()).st_size - 4))
+                return handle.read() == b"PAR1"
+            if file.suffix == ".json":
+                return isinstance(json.load(handle), dict)
+    except (FileNotFoundError, ValueError):
+        return False
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        safe_open(file, "np")
+    except SafetensorError:
+        return False
+    return True
+
+
+def damage_in_run(store: Store, run_id: str) -> Path | None:
+    folder = store.run(run_id)
+    files = [*(folder / name for name in RUN_FILES), *folder.glob("tuning.parquet")]
+    return next((file for file in files if not is_whole(file)), None)
+
+
+def set_run_aside(store: Store, run_id: str, file: Path) -> str:
+    return f"The run {run_id} had a damaged {file.name}, and was moved to {store.set_aside(store.run(run_id))}."
+
+
+def mend_marker(store: Store) -> list[str]:
+    if store.format() is not None:
+        return []
+    with store.writing(store.marker) as file:
+        file.write_text(json.dumps({"format": FORMAT}))
+    return [f"{store.marker} was damaged, and has been written again."]
+
+
+def mend_states(store: Store) -> list[str]:
+    messages = []
+    for study_id in store.study_ids():
+        if not is_whole(store.study(study_id) / "study.parquet"):
+            from storage.studies import restore_state
+
+            messages += _mend_tables(store, study_id)
+            restore_state(store, study_id)
+            messages.append(
+                f"The record of the study {study_id} was damaged. Its results are kept, but not its name and settings."
+            )
+    return messages
+
+
+def _mend_tables(store: Store, study_id: str) -> list[str]:
+    folder = store.study(study_id)
+    return [
+        f"The study {study_id} had a damaged {file.name}, now {store.set_aside(file)}. Run it again for those rows."
+        for file in [*folder.glob("results-*.parquet"), *folder.glob("analysis/*.parquet")]
+        if not is_whole(file) and file.exists()
+    ]
+
+
+def mend_studies(store: Store) -> list[str]:
+    from storage.studies import add_warnings
+
+    messages = mend_states(store)
+    for study_id in store.study_ids():
+        if lost := _mend_tables(store, study_id):
+            add_warnings(store, study_id, lost)
+            messages += lost
+    return messages
+
+
+def mend(store: Store) -> list[str]:
+    from storage.views import write_empty_files
+
+    messages = mend_studies(store)
+    for run_id in store.run_ids():
+        if file := damage_in_run(store, run_id):
+            messages.append(f"{set_run_aside(store, run_id, file)} Running its study again trains it again.")
+    for name, file in store.dataset_files().items():
+        if not is_whole(file):
+            messages.append(f"The dataset {name} was damaged, and moved to {store.set_aside(file)}. Ingest it again.")
+    empty = [*store.root.glob(f"*/*{EMPTY}/**/*.parquet"), *store.root.glob(f"data/*/{EMPTY}.parquet")]
+    if not all(map(is_whole, empty)):
+        write_empty_files(store)
+        messages.append(f"A file named {EMPTY} was damaged, and has been written again.")
+    return messages
