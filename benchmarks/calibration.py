@@ -14,8 +14,8 @@ from scipy import stats
 
 from rulloss.inference import estimate
 from rulloss.prediction import with_interval
-from storage.catalog import connect, open_store
-from storage.store import Store
+from rulloss.storage.catalog import connect, open_store
+from rulloss.storage.store import Store
 
 RESAMPLES, SPLITS = 1000, 100
 ERRORS = {

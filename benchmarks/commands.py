@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from storage.catalog import connect, open_store
-from storage.store import Store
+from rulloss.storage.catalog import connect, open_store
+from rulloss.storage.store import Store
 
 RULLOSS = Path(sys.executable).with_name("rulloss")
 

@@ -16,8 +16,8 @@ import polars as pl
 import rulloss
 from benchmarks.commands import measured, query, seconds
 from rulloss import simulation
-from storage import parquet
-from storage.store import Store
+from rulloss.storage import parquet
+from rulloss.storage.store import Store
 
 
 def quick(store: Path, data: Path) -> None:

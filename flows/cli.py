@@ -15,10 +15,21 @@ from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter, validators
 
-from flows import cli_ingest
-from flows.options import DEFAULT_STORE, Data, Device, Offline, Plugins, Renames, Scheduler, StoreDir, Workers, listed
 from rulloss.errors import RunsFailed, UserError
-from storage.store import Store
+from rulloss.flows import cli_ingest
+from rulloss.flows.options import (
+    DEFAULT_STORE,
+    Data,
+    Device,
+    Offline,
+    Plugins,
+    Renames,
+    Scheduler,
+    StoreDir,
+    Workers,
+    listed,
+)
+from rulloss.storage.store import Store
 
 app = App(
     "rulloss",
@@ -38,7 +49,7 @@ def _reading(store_dir: Path) -> Iterator[Store]:
     """A store that does not exist is not made by looking at it."""
     import tempfile
 
-    from storage.catalog import open_store
+    from rulloss.storage.catalog import open_store
 
     store = Store(store_dir.resolve())
     if store.exists():
@@ -96,10 +107,10 @@ def run(
     plugins = [*(file.absolute() for file in plugin), *chosen.plugins]
     chosen = chosen.model_copy(update={"plugins": plugins})
 
-    from flows import console
-    from flows.launch import flow_session, places_of
-    from flows.orders import Order
-    from tasks.compute import Compute
+    from rulloss.flows import console
+    from rulloss.flows.launch import flow_session, places_of
+    from rulloss.flows.orders import Order
+    from rulloss.tasks.compute import Compute
 
     compute, may_simulate = Compute(device, workers, scheduler), study == "quick" and not datasets
     order = Order(chosen, Store(store.resolve()), places_of(data, offline), compute, not no_reuse, may_simulate)
@@ -111,7 +122,7 @@ def run(
         packs = order.packs(order.stored_runs())
         console.starting(order.plan, packs, min(order.compute.workers, len(packs)))
         return
-    with flow_session(order.store, "flows.study") as flows:
+    with flow_session(order.store, "rulloss.flows.study") as flows:
         flows.run_study(order)
 
 
@@ -123,7 +134,7 @@ def sql(query: str, /, *, csv: Csv = False, store: StoreDir = DEFAULT_STORE) -> 
         query: In DuckDB's SQL.
     """
     from rulloss.report.formats import write_csv
-    from storage.catalog import Database, with_repairs
+    from rulloss.storage.catalog import Database, with_repairs
 
     printing = False
 
@@ -148,7 +159,7 @@ def export(file: Path, /, *, store: StoreDir = DEFAULT_STORE) -> None:
     Args:
         file: It must not exist yet.
     """
-    from storage.export import export
+    from rulloss.storage.export import export
 
     with _reading(store) as opened:
         export(opened, file)
@@ -162,11 +173,11 @@ def report(study_id: str = "", /, *, store: StoreDir = DEFAULT_STORE) -> None:
     Args:
         study_id: By default, the latest that finished.
     """
-    from flows import console
+    from rulloss.flows import console
     from rulloss.report import formats
     from rulloss.report.document import document
-    from storage import repair, reports, studies
-    from storage.catalog import tell
+    from rulloss.storage import repair, reports, studies
+    from rulloss.storage.catalog import tell
 
     with _reading(store) as opened:
         tell(repair.mend_studies(opened))
@@ -185,7 +196,7 @@ def list_(
     store: StoreDir = DEFAULT_STORE,
 ) -> None:
     """List what can be named in a study."""
-    from flows import console, listings
+    from rulloss.flows import console, listings
 
     console.table(*listings.listing(what, Store(store.resolve()), plugin))
 
@@ -215,7 +226,7 @@ def compare(
     """
     from rulloss.parameters import split_labels
     from rulloss.report import formats
-    from storage import external
+    from rulloss.storage import external
 
     found = external.findings_of(file, baseline, split_labels(metrics), margin, series, scale)
     if csv:
@@ -223,10 +234,10 @@ def compare(
         formats.write_csv(sys.stdout, rows.columns, rows.iter_rows())
         return
 
-    from flows import console
+    from rulloss.flows import console
     from rulloss.report.document import document
-    from storage import reports
-    from storage.catalog import open_store
+    from rulloss.storage import reports
+    from rulloss.storage.catalog import open_store
 
     opened = open_store(Store(store.resolve()))
     console.comparison(found)
@@ -259,7 +270,7 @@ def predict(
     """
     from rulloss.plugins import load_plugins
     from rulloss.report.formats import write_csv
-    from storage import predictions
+    from rulloss.storage import predictions
 
     # What a plugin prints must not land among the rows.
     with _reading(store) as opened, redirect_stdout(sys.stderr):
@@ -290,7 +301,7 @@ def serve(
         cron: When the nightly run starts, in local time.
         study: The nightly run's study: a built-in one's name, or a TOML file.
     """
-    from flows.launch import places_of, service_session
+    from rulloss.flows.launch import places_of, service_session
     from rulloss.plan import check_study
     from rulloss.study import built_in_studies, load_study
 
@@ -298,8 +309,8 @@ def serve(
     check_study(nightly.model_copy(update={"plugins": (plugins := [*plugins, *nightly.plugins])}))
     opened = Store(store.resolve())
     with service_session(opened, port, cron) as server:
-        from flows.deployments import Service
-        from flows.serve import serve
+        from rulloss.flows.deployments import Service
+        from rulloss.flows.serve import serve
 
         named = study if study in built_in_studies() else str(Path(study).absolute())
         compute = {"device": device, "workers": workers, "scheduler": scheduler}
@@ -325,26 +336,26 @@ def prune(
         days: Keep every execution that is younger than this.
         dry_run: Only list what would go.
     """
-    from flows import console
-    from storage import repair
-    from storage.catalog import tell
-    from storage.prune import prune, to_forget
+    from rulloss.flows import console
+    from rulloss.storage import repair
+    from rulloss.storage.catalog import tell
+    from rulloss.storage.prune import prune, to_forget
 
     with _reading(store) as opened:
         tell(repair.mend_studies(opened))
         console.pruned(prune(opened, keep, days, dry_run), dry_run)
         if to_forget(opened) and not dry_run:
-            from flows.launch import flow_session
+            from rulloss.flows.launch import flow_session
 
             try:
-                with flow_session(opened, "flows.housekeeping") as housekeeping:
+                with flow_session(opened, "rulloss.flows.housekeeping") as housekeeping:
                     housekeeping.forget(opened)
             except OSError as error:
                 console.say(f"Their records in Prefect stay until the next prune: {error}.")
 
 
 def _fail(message: object, status: int) -> int:
-    from flows.console import errors, printable
+    from rulloss.flows.console import errors, printable
 
     errors.print(f"rulloss: {printable(message)}")
     return status

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from cyclopts import App, Parameter
 
-from flows.options import DEFAULT_STORE, Data, Offline, Renames, StoreDir, listed
 from rulloss.errors import UserError
+from rulloss.flows.options import DEFAULT_STORE, Data, Offline, Renames, StoreDir, listed
 
 app = App("ingest", help="Read data into the store.")
 
@@ -42,11 +42,11 @@ class Own:
 
 
 def _ingest(store_dir: Path, data: Path | None = None, offline: bool = False, **given: Any) -> None:
-    from flows.console import say
-    from flows.launch import flow_session, places_of
     from rulloss.datasets import Source
-    from storage.store import Store
-    from tasks.gathering import Staged
+    from rulloss.flows.console import say
+    from rulloss.flows.launch import flow_session, places_of
+    from rulloss.storage.store import Store
+    from rulloss.tasks.gathering import Staged
 
     def stored(value: Any) -> Any:
         # Absolute, so that the nightly run finds the file; but not resolved, since a link may be moved to a new export.
@@ -58,7 +58,7 @@ def _ingest(store_dir: Path, data: Path | None = None, offline: bool = False, **
     store.exists()
     source = Source(**{name: stored(value) for name, value in given.items() if value})
     staged = Staged(source, store, places_of(data, offline))
-    with flow_session(store, "flows.ingest") as flows:
+    with flow_session(store, "rulloss.flows.ingest") as flows:
         flows.ingest_staged(staged)
     for dataset in staged.datasets:
         say(dataset.name, "bold")

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from rulloss.packs import Pack
     from rulloss.plan import Plan
     from rulloss.report.findings import Findings
-    from storage.prune import Pruned
-    from storage.store import Store
+    from rulloss.storage.prune import Pruned
+    from rulloss.storage.store import Store
 
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
 errors = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
@@ -88,7 +88,7 @@ def comparison(found: "Findings") -> None:
 
 
 def verdicts(store: "Store", study_id: str, page: Path, skip_warnings: int = 0) -> None:
-    from storage import reports, studies
+    from rulloss.storage import reports, studies
 
     found = reports.load_findings(store, study_id, with_runs=False)
     for dataset, change in found["changes"].select("dataset", "change").head(12).rows():

@@ -17,19 +17,19 @@ from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 from pydantic import Field
 
-from flows.orders import Order
-from flows.study import THREADS, conduct
 from rulloss import registry
 from rulloss.datasets import Source
 from rulloss.errors import unknown
+from rulloss.flows.orders import Order
+from rulloss.flows.study import THREADS, conduct
 from rulloss.parameters import split_labels
+from rulloss.storage.catalog import open_store
+from rulloss.storage.sources import Places
+from rulloss.storage.store import Store, is_held, locked
 from rulloss.study import Study, built_in_studies, load_study, ordered_study
-from storage.catalog import open_store
-from storage.sources import Places
-from storage.store import Store, is_held, locked
-from tasks.compute import Compute
-from tasks.gathering import Staged, dataset_names
-from tasks.ingest import store_datasets
+from rulloss.tasks.compute import Compute
+from rulloss.tasks.gathering import Staged, dataset_names
+from rulloss.tasks.ingest import store_datasets
 
 _VARIABLE, _AS_IN_STUDY = "RULLOSS_SERVICE", "as in the study"
 DOUBLE_CLICK = timedelta(seconds=2)

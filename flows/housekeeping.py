@@ -16,8 +16,8 @@ from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Crashed
 
-from storage.prune import to_forget
-from storage.store import Store, abandoned, leased
+from rulloss.storage.prune import to_forget
+from rulloss.storage.store import Store, abandoned, leased
 
 SETTLE_SECONDS = 15
 _LIVE = {"type": {"any_": [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]}}

@@ -6,8 +6,8 @@ from typing import Any
 from prefect import flow
 from prefect.states import Failed, State
 
-from tasks.gathering import Staged
-from tasks.ingest import store_datasets
+from rulloss.tasks.gathering import Staged
+from rulloss.tasks.ingest import store_datasets
 
 
 def ingest_staged(staged: Staged) -> None:

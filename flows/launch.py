@@ -12,11 +12,11 @@ from typing import Any
 
 from cronsim import CronSim, CronSimError
 
-from flows.server import Server, connected
 from rulloss.errors import RunsFailed, UserError
-from storage.catalog import open_store
-from storage.sources import Places
-from storage.store import Store, locked
+from rulloss.flows.server import Server, connected
+from rulloss.storage.catalog import open_store
+from rulloss.storage.sources import Places
+from rulloss.storage.store import Store, locked
 
 FULL_BYTES = 2**23
 
@@ -46,7 +46,7 @@ def flow_session(store: Store, module: str) -> Iterator[Any]:
     with naming_a_full_disk(store), connected(open_store(store)) as server:
         from prefect import tags
 
-        from flows.housekeeping import watched
+        from rulloss.flows.housekeeping import watched
 
         flows = import_module(module)
         server.wait()

@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from rulloss.datasets import BUILT_IN, stored_name
-from storage.store import Store
+from rulloss.storage.store import Store
 
 Listing = tuple[list[str], list[list[str]]]
 
@@ -14,7 +14,7 @@ Listing = tuple[list[str], list[list[str]]]
 def _datasets(store: Store) -> Listing:
     stored = {}
     if store.exists():
-        from storage.catalog import open_store, with_repairs
+        from rulloss.storage.catalog import open_store, with_repairs
 
         query = "SELECT dataset, kind, units, rows, source FROM datasets ORDER BY ALL"
         rows = with_repairs(open_store(store), lambda database: database.sql(query).fetchall())

@@ -8,12 +8,12 @@ from distributed.system import MEMORY_LIMIT
 from rulloss.gpu_checks import rehearsals_of
 from rulloss.packs import Pack, Room, packs_of, worker_bytes
 from rulloss.plan import Planned, check_study, make_plan
+from rulloss.storage import runs
+from rulloss.storage.sources import Places
+from rulloss.storage.store import Store
 from rulloss.study import Study
-from storage import runs
-from storage.sources import Places
-from storage.store import Store
-from tasks.compute import Compute, rehearsed, resolved
-from tasks.gathering import gather
+from rulloss.tasks.compute import Compute, rehearsed, resolved
+from rulloss.tasks.gathering import gather
 
 
 class Order:

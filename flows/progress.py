@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from flows.console import console
+from rulloss.flows.console import console
 from rulloss.packs import Pack
 from rulloss.wording import duration
 

@@ -16,11 +16,11 @@ from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import parameter_schema
 
-from flows import deployments, housekeeping
-from flows.console import say
-from flows.deployments import Service
-from flows.server import Server
-from storage.catalog import clear_up
+from rulloss.flows import deployments, housekeeping
+from rulloss.flows.console import say
+from rulloss.flows.deployments import Service
+from rulloss.flows.server import Server
+from rulloss.storage.catalog import clear_up
 
 KEEPING_SECONDS = 3
 
@@ -77,7 +77,7 @@ def _keep(service: Service, on_demand: UUID, stopping: threading.Event) -> None:
 
 def serve(service: Service, server: Server, cron: str) -> None:
     service.export()
-    # A served run imports from its working folder first, where a user's own tasks.py would hide ours.
+    # A served run imports from its working folder first, where a user's own random.py would hide Python's.
     (folder := service.store.prefect / "work").mkdir(exist_ok=True)
     os.chdir(folder)
     server.wait()

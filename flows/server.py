@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import httpx
 
 from rulloss.errors import UserError
-from storage.store import Store, is_held, locked
+from rulloss.storage.store import Store, is_held, locked
 
 START_SECONDS = 180
 _FORCED = {
@@ -95,7 +95,7 @@ def _own_server(store: Store, port: int, with_ui: bool) -> Iterator[Server]:
         sys.executable,
         "-P",
         "-m",
-        "flows.server_process",
+        "rulloss.flows.server_process",
         str(listener.fileno()),
         str(store.locks / "migration"),
     ]

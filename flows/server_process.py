@@ -1,4 +1,4 @@
-"""The Prefect server as a child process: `python -m flows.server_process SOCKET LOCK`.
+"""The Prefect server as a child process: `python -m rulloss.flows.server_process SOCKET LOCK`.
 
 It ends when its standard input closes, so it can't outlive a parent that was killed.
 """
@@ -17,7 +17,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from storage.store import locked
+from rulloss.storage.store import locked
 
 GRACE_SECONDS, BUSY_SECONDS = 5, 60
 Message = MutableMapping[str, Any]

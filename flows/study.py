@@ -12,18 +12,18 @@ from prefect.exceptions import TerminationSignal
 from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from flows import console
-from flows.ingest import ingest_staged, report_bad_source
-from flows.orders import Order
-from flows.progress import Progress
 from rulloss.analysis.scoring import Record
 from rulloss.analysis.trials import Row
 from rulloss.errors import RunsFailed
+from rulloss.flows import console
+from rulloss.flows.ingest import ingest_staged, report_bad_source
+from rulloss.flows.orders import Order
+from rulloss.flows.progress import Progress
 from rulloss.packs import Pack
-from storage import repair, studies
-from tasks import cluster, publishing, training
-from tasks.training import Job, Ledger
-from tasks.workers import Crash, Workers
+from rulloss.storage import repair, studies
+from rulloss.tasks import cluster, publishing, training
+from rulloss.tasks.training import Job, Ledger
+from rulloss.tasks.workers import Crash, Workers
 
 RECHECKED_RUNS = 3
 THREADS = 1024

@@ -15,9 +15,9 @@ import duckdb
 
 import rulloss
 from rulloss.errors import UserError
-from storage import repair
-from storage.paths import listable, writable
-from storage.store import Store, abandoned, locked
+from rulloss.storage import repair
+from rulloss.storage.paths import listable, writable
+from rulloss.storage.store import Store, abandoned, locked
 
 _ABANDONED_AFTER = 3600
 Database = duckdb.DuckDBPyConnection
@@ -57,7 +57,7 @@ def _copy_catalog(store: Store, copy: Path) -> bool:
 
 def _refreshed_copy(store: Store, copy: Path) -> bool:
     """A copy with today's views. Returns whether the catalog was damaged, so that the copy holds nothing else."""
-    from storage.views import define_views
+    from rulloss.storage.views import define_views
 
     damaged = False
     if _copy_catalog(store, copy):
@@ -79,7 +79,7 @@ def _refuse_if_written_to(catalog: Path) -> None:
 
 def _rebuild(store: Store) -> None:
     """The file is replaced by a rename, so that no reader is in the way."""
-    from storage.views import write_empty_files
+    from rulloss.storage.views import write_empty_files
 
     write_empty_files(store)
     tell(repair.mend(store))
@@ -116,7 +116,7 @@ def open_store(store: Store) -> Store:
 
 def clear_up(store: Store) -> None:
     for lease in abandoned(store.locks.glob("study-*")):
-        from storage.studies import mark_crashed
+        from rulloss.storage.studies import mark_crashed
 
         tell(repair.mend_studies(store))
         mark_crashed(store, lease.name.removeprefix("study-"))

@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from rulloss.datasets import Dataset, Shape, Source
-from storage import parquet
-from storage.store import Damaged, Store
+from rulloss.storage import parquet
+from rulloss.storage.store import Damaged, Store
 
 TIME_AS_TIMESTAMP = (pl.col("time") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
 """A dated dataset's time is in seconds since 1970."""

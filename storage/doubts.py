@@ -8,8 +8,8 @@ from rulloss.datasets import INPUT, Dataset
 from rulloss.errors import UserError
 from rulloss.guard import far_outside, name_of
 from rulloss.preparation.columns import as_records
+from rulloss.storage.readers.omni import QUANTITIES, blanked
 from rulloss.wording import counted, listed
-from storage.readers.omni import QUANTITIES, blanked
 
 SMALLEST_WINDOW = 0.5
 """Of the stored rows. A moving window that shrinks further is more likely half written."""

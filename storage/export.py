@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from rulloss.errors import UserError
-from storage.catalog import Database, with_repairs
-from storage.paths import writable
-from storage.schema import VIEWS
-from storage.store import Store
-from storage.views import comments, literal
+from rulloss.storage.catalog import Database, with_repairs
+from rulloss.storage.paths import writable
+from rulloss.storage.schema import VIEWS
+from rulloss.storage.store import Store
+from rulloss.storage.views import comments, literal
 
 LEFT_OUT = ("trajectories",)
 

@@ -8,11 +8,11 @@ import polars as pl
 
 from rulloss import external
 from rulloss.report.findings import Findings
-from storage import parquet, studies
-from storage.readers.files import one_file
-from storage.readers.numbers import Numbers
-from storage.readers.tables import key, read_table
-from storage.schema import ANALYSIS
+from rulloss.storage import parquet, studies
+from rulloss.storage.readers.files import one_file
+from rulloss.storage.readers.numbers import Numbers
+from rulloss.storage.readers.tables import key, read_table
+from rulloss.storage.schema import ANALYSIS
 
 
 def findings_of(

@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from storage.schema import VIEWS
-from storage.store import Damaged
+from rulloss.storage.schema import VIEWS
+from rulloss.storage.store import Damaged
 
 _TYPES: dict[str, Any] = {
     "VARCHAR": pl.String,

@@ -11,10 +11,10 @@ from rulloss.datasets import INPUT, Dataset
 from rulloss.errors import UserError
 from rulloss.guard import Seen
 from rulloss.prediction import Trained, predict_fleet, predict_series, with_interval
+from rulloss.storage import datasets, first_release, parquet, repair, runs
+from rulloss.storage.readers.new_records import read_new_records
+from rulloss.storage.store import Damaged, Store
 from rulloss.training.applying import witness_of
-from storage import datasets, first_release, parquet, repair, runs
-from storage.readers.new_records import read_new_records
-from storage.store import Damaged, Store
 
 _WITNESS_TOLERANCE = 1e-3
 """In standard deviations of the target. Another machine rounds otherwise."""

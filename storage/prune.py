@@ -9,9 +9,9 @@ from pathlib import Path
 
 from rulloss.analysis.trials import Row
 from rulloss.errors import UserError
-from storage import reports, studies
-from storage.repair import RUN_FILES
-from storage.store import Store, is_held, locked
+from rulloss.storage import reports, studies
+from rulloss.storage.repair import RUN_FILES
+from rulloss.storage.store import Store, is_held, locked
 
 _STUDY_FILES = ("study.parquet", "results-*.parquet", "analysis/*.parquet")
 _FORGET = "forget-"

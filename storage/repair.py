@@ -7,7 +7,7 @@ import json
 import os
 from pathlib import Path
 
-from storage.store import EMPTY, FORMAT, Store
+from rulloss.storage.store import EMPTY, FORMAT, Store
 
 RUN_FILES = ("run.json", "weights.safetensors", "epochs.parquet", "predictions.parquet")
 
@@ -54,7 +54,7 @@ def mend_states(store: Store) -> list[str]:
     messages = []
     for study_id in store.study_ids():
         if not is_whole(store.study(study_id) / "study.parquet"):
-            from storage.studies import restore_state
+            from rulloss.storage.studies import restore_state
 
             messages += _mend_tables(store, study_id)
             restore_state(store, study_id)
@@ -74,7 +74,7 @@ def _mend_tables(store: Store, study_id: str) -> list[str]:
 
 
 def mend_studies(store: Store) -> list[str]:
-    from storage.studies import add_warnings
+    from rulloss.storage.studies import add_warnings
 
     messages = mend_states(store)
     for study_id in store.study_ids():
@@ -85,7 +85,7 @@ def mend_studies(store: Store) -> list[str]:
 
 
 def mend(store: Store) -> list[str]:
-    from storage.views import write_empty_files
+    from rulloss.storage.views import write_empty_files
 
     messages = mend_studies(store)
     for run_id in store.run_ids():

@@ -9,8 +9,8 @@ from pathlib import Path
 import polars as pl
 
 from rulloss.report.findings import Findings, drawn_runs, drawn_sections, thinned
-from storage import first_release, parquet, repair, studies
-from storage.store import Store
+from rulloss.storage import first_release, parquet, repair, studies
+from rulloss.storage.store import Store
 
 _WRITTEN = ".written.json"
 """The checksum of each file as rulloss wrote it."""

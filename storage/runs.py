@@ -13,10 +13,10 @@ from torch import Tensor
 from rulloss.analysis.scoring import Record
 from rulloss.errors import UserError
 from rulloss.plan import Plan, Planned
+from rulloss.storage import parquet, repair
+from rulloss.storage.datasets import describe
+from rulloss.storage.store import Damaged, Store
 from rulloss.training.runs import Outcome
-from storage import parquet, repair
-from storage.datasets import describe
-from storage.store import Damaged, Store
 
 
 def record_of(outcome: Outcome) -> Record:

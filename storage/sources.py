@@ -9,13 +9,13 @@ from pathlib import Path
 from rulloss.datasets import BUILT_IN, Dataset, Source
 from rulloss.errors import UserError
 from rulloss.simulation import simulated
-from storage import datasets, downloads
-from storage.downloads import Unavailable
-from storage.readers import cmapss, omni
-from storage.readers.files import File
-from storage.readers.fleet import read_fleet
-from storage.readers.series import read_series
-from storage.store import Store, locked
+from rulloss.storage import datasets, downloads
+from rulloss.storage.downloads import Unavailable
+from rulloss.storage.readers import cmapss, omni
+from rulloss.storage.readers.files import File
+from rulloss.storage.readers.fleet import read_fleet
+from rulloss.storage.readers.series import read_series
+from rulloss.storage.store import Store, locked
 
 _TITLES = {"cmapss": "C-MAPSS", "omni": "OMNI"}
 _HOW = {

@@ -14,9 +14,9 @@ from rulloss.analysis.changes import Tables
 from rulloss.analysis.trials import Row
 from rulloss.datasets import SIMULATED
 from rulloss.errors import UserError
-from storage import parquet
-from storage.schema import ANALYSIS
-from storage.store import Store, leased, locked
+from rulloss.storage import parquet
+from rulloss.storage.schema import ANALYSIS
+from rulloss.storage.store import Store, leased, locked
 
 
 def now() -> datetime:

@@ -7,10 +7,10 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from storage import parquet
-from storage.paths import listable
-from storage.schema import VIEWS, View
-from storage.store import EMPTY, Store
+from rulloss.storage import parquet
+from rulloss.storage.paths import listable
+from rulloss.storage.schema import VIEWS, View
+from rulloss.storage.store import EMPTY, Store
 
 
 def literal(text: str) -> str:

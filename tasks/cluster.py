@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 import dask
 from distributed import Client, LocalCluster
 
-from tasks.compute import Compute, remote
-from tasks.workers import Workers
+from rulloss.tasks.compute import Compute, remote
+from rulloss.tasks.workers import Workers
 
 _LOCAL = {
     "distributed.scheduler.allowed-failures": 1,
@@ -52,7 +52,7 @@ def started(compute: Compute) -> Iterator[Workers]:
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,
                 resources={"GPU": 1} if compute.device == "cuda" else None,
-                preload=["tasks.worker"],
+                preload=["rulloss.tasks.worker"],
             )
             client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
         workers = Workers(client, compute)

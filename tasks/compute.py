@@ -10,8 +10,8 @@ from rulloss.errors import UserError
 from rulloss.gpu_checks import Rehearsal, rehearse
 from rulloss.gpus import Gpu, probed_gpus
 from rulloss.plugins import pickled
+from rulloss.tasks.worker import own_gpus, rehearse_sent
 from rulloss.training.recipe import environment
-from tasks.worker import own_gpus, rehearse_sent
 
 CONNECT_SECONDS = 20
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from rulloss.datasets import BUILT_IN, CMAPSS_SUBSETS, SIMULATED, Dataset, Source, stored_name
 from rulloss.errors import UserError, unknown
 from rulloss.preparation.series import OMNI_END
+from rulloss.storage import datasets, doubts
+from rulloss.storage.doubts import Doubtful
+from rulloss.storage.downloads import Unavailable
+from rulloss.storage.sources import Places, read_source
+from rulloss.storage.store import Damaged, Store
 from rulloss.study import Study
-from storage import datasets, doubts
-from storage.doubts import Doubtful
-from storage.downloads import Unavailable
-from storage.sources import Places, read_source
-from storage.store import Damaged, Store
 
 STAND_INS = {"FD001": "simulated-fleet", "omni": "simulated-wind"}
 QUIET_SECONDS = 2.0

@@ -5,9 +5,9 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from rulloss.report.formats import markdown_text
-from storage import datasets
-from storage.store import locked
-from tasks.gathering import Staged
+from rulloss.storage import datasets
+from rulloss.storage.store import locked
+from rulloss.tasks.gathering import Staged
 
 
 @task(name="store", task_run_name="store {staged.source.kind}", tags=["last"], cache_policy=NO_CACHE)

@@ -13,8 +13,8 @@ from rulloss.analysis.findings import analyse
 from rulloss.analysis.trials import Row
 from rulloss.report import formats
 from rulloss.report.document import document
-from storage import reports, studies
-from tasks.training import Ledger
+from rulloss.storage import reports, studies
+from rulloss.tasks.training import Ledger
 
 
 def artifact_key(study: str, what: str) -> str:

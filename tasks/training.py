@@ -15,10 +15,10 @@ from rulloss.analysis.trials import Row, Trial, Trials
 from rulloss.fingerprint import digest
 from rulloss.packs import Pack
 from rulloss.plan import Plan, Planned
+from rulloss.storage import repair, runs, studies
+from rulloss.storage.store import Damaged, Store
+from rulloss.tasks.workers import MOST_TRIES, Crash, Workers
 from rulloss.training.runs import Outcome
-from storage import repair, runs, studies
-from storage.store import Damaged, Store
-from tasks.workers import MOST_TRIES, Crash, Workers
 
 FLUSH_SECONDS = 5
 

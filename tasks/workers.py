@@ -9,11 +9,11 @@ from distributed import Client, Future, KilledWorker
 
 from rulloss.packs import Pack
 from rulloss.plugins import pickled
+from rulloss.tasks.compute import Compute
+from rulloss.tasks.scheduler import Janitor
+from rulloss.tasks.worker import Answer, HeldProblem, Shipment, place_of, train_pack
 from rulloss.training.recipe import environment
 from rulloss.training.runs import Outcome
-from tasks.compute import Compute
-from tasks.scheduler import Janitor
-from tasks.worker import Answer, HeldProblem, Shipment, place_of, train_pack
 
 WORKERLESS_SECONDS, RESTART_SECONDS = 600, 120
 MOST_TRIES, STRIKES = 5, 2

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from rulloss import registry
-from storage.catalog import open_store
-from storage.store import Store
+from rulloss.storage.catalog import open_store
+from rulloss.storage.store import Store
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 

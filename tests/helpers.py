@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from flows.cli import main
 from rulloss import simulation
 from rulloss.analysis.findings import analyse
 from rulloss.analysis.scoring import compared_metrics, trial_of
+from rulloss.flows.cli import main
 from rulloss.plan import check_study, make_plan
+from rulloss.storage import catalog
+from rulloss.storage.runs import record_of
+from rulloss.storage.store import Store
 from rulloss.study import Study
 from rulloss.training.runs import train
-from storage import catalog
-from storage.runs import record_of
-from storage.store import Store
 
 
 def small_fleet(units=16, seed=0):

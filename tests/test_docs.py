@@ -4,12 +4,12 @@ from dataclasses import fields
 
 import pytest
 
-from flows.cli import app
+from rulloss.flows.cli import app
 from rulloss.plan import check_study
+from rulloss.storage.schema import SETTINGS
 from rulloss.study import Claim, Study, load_study
 from rulloss.training.recipe import Recipe
 from rulloss.variants import Choices
-from storage.schema import SETTINGS
 from tests.helpers import blocks, outcome_of, plan_of, small_fleet
 from tests.reference import DOCS, pages
 

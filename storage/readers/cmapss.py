@@ -12,9 +12,9 @@ import polars as pl
 from rulloss.datasets import Dataset, Source
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
-from storage.readers.files import File, checksum, files_at
-from storage.readers.numbers import Numbers
-from storage.readers.tables import Table, key, read_table
+from rulloss.storage.readers.files import File, checksum, files_at
+from rulloss.storage.readers.numbers import Numbers
+from rulloss.storage.readers.tables import Table, key, read_table
 
 COLUMNS = ["unit", "cycle", *(f"setting_{n}" for n in (1, 2, 3)), *(f"sensor_{n}" for n in range(1, 22))]
 NASA = {

@@ -8,12 +8,12 @@ import polars as pl
 from rulloss.datasets import INPUT, SECONDS_IN, Dataset, Shape, Source
 from rulloss.errors import UserError
 from rulloss.preparation.fleet_folds import FOLDS, Fleet
-from storage.readers import records
-from storage.readers.files import checksum
-from storage.readers.leaks import refuse_fleet_leaks, refuse_shared_units
-from storage.readers.numbers import Numbers, filled
-from storage.readers.tables import key
-from storage.readers.times import as_number, read_time
+from rulloss.storage.readers import records
+from rulloss.storage.readers.files import checksum
+from rulloss.storage.readers.leaks import refuse_fleet_leaks, refuse_shared_units
+from rulloss.storage.readers.numbers import Numbers, filled
+from rulloss.storage.readers.tables import key
+from rulloss.storage.readers.times import as_number, read_time
 
 CAP_SHARE = 0.6
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t", "failed"), 1.0) | dict.fromkeys(

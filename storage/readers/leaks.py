@@ -5,8 +5,8 @@ import polars as pl
 
 from rulloss.datasets import INPUT
 from rulloss.errors import UserError
-from storage.readers.records import MAX_CATEGORIES
-from storage.readers.tables import key
+from rulloss.storage.readers.records import MAX_CATEGORIES
+from rulloss.storage.readers.tables import key
 
 SAME, _ROWS, _LEADS = 0.999, 200_000, 200
 FEWEST_MARKS = 3

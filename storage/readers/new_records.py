@@ -9,11 +9,11 @@ import polars as pl
 from rulloss.datasets import Dataset
 from rulloss.errors import UserError
 from rulloss.preparation.columns import cmapss_as_records, omni_as_records
-from storage.readers import cmapss, omni, records
-from storage.readers.files import one_file
-from storage.readers.fleet import unit_rows
-from storage.readers.series import timed_rows
-from storage.readers.tables import read_table
+from rulloss.storage.readers import cmapss, omni, records
+from rulloss.storage.readers.files import one_file
+from rulloss.storage.readers.fleet import unit_rows
+from rulloss.storage.readers.series import timed_rows
+from rulloss.storage.readers.tables import read_table
 
 
 def read_new_records(

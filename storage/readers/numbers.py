@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from rulloss.errors import UserError
-from storage.readers.tables import Table
+from rulloss.storage.readers.tables import Table
 
 MOSTLY = 0.8
 _MISSING = ["-", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "None", "#N/A"]

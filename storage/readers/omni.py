@@ -10,11 +10,11 @@ import polars as pl
 
 from rulloss.datasets import Dataset, Source
 from rulloss.errors import UserError
+from rulloss.storage.readers.files import File, checksum, files_at
+from rulloss.storage.readers.numbers import Numbers
+from rulloss.storage.readers.tables import Table, key, read_table, table_of_text, text_of
+from rulloss.storage.readers.times import from_parts, read_time
 from rulloss.wording import counted
-from storage.readers.files import File, checksum, files_at
-from storage.readers.numbers import Numbers
-from storage.readers.tables import Table, key, read_table, table_of_text, text_of
-from storage.readers.times import from_parts, read_time
 
 QUANTITIES = {
     # The word in a native file, the fill, and the labels.

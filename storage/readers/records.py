@@ -8,9 +8,9 @@ import polars as pl
 
 from rulloss.datasets import INPUT, Source
 from rulloss.errors import UserError
-from storage.readers.files import one_file
-from storage.readers.numbers import Numbers, as_category
-from storage.readers.tables import Table, key, read_table
+from rulloss.storage.readers.files import one_file
+from rulloss.storage.readers.numbers import Numbers, as_category
+from rulloss.storage.readers.tables import Table, key, read_table
 
 MAX_CATEGORIES = 20
 

@@ -5,10 +5,10 @@ import polars as pl
 from rulloss.datasets import INPUT, Dataset, Shape, Source
 from rulloss.errors import UserError
 from rulloss.preparation.series_inputs import DAY, WEEK, YEAR, on_grid, split_steps
-from storage.readers import records
-from storage.readers.leaks import refuse_series_leaks
-from storage.readers.numbers import Numbers
-from storage.readers.times import as_number, read_time
+from rulloss.storage.readers import records
+from rulloss.storage.readers.leaks import refuse_series_leaks
+from rulloss.storage.readers.numbers import Numbers
+from rulloss.storage.readers.times import as_number, read_time
 
 MAX_GRID, FEWEST_VALUES, FULLNESS = 2_000_000, 200, 0.1
 

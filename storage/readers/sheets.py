@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from storage.readers.files import files_in_zip
+from rulloss.storage.readers.files import files_in_zip
 
 _FILLED = rb"""<(?:\w+:)?c\s[^>]*?(?<=\s)r=["'](%b)(\d+)["'][^>]*(?<!/)>"""
 _CELL, _BEYOND_Z = re.compile(_FILLED % rb"[A-Z]+"), re.compile(rb"""r=["'][A-Z]{2}""")

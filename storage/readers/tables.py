@@ -19,8 +19,8 @@ import fastexcel
 import polars as pl
 
 from rulloss.errors import UserError, unknown
-from storage.readers.files import File
-from storage.readers.sheets import far_corners
+from rulloss.storage.readers.files import File
+from rulloss.storage.readers.sheets import far_corners
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 5_000_000, 500, 100_000_000
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]

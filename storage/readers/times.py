@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from rulloss.errors import UserError
-from storage.readers.numbers import MOSTLY, Numbers, filled
-from storage.readers.tables import Table, key
+from rulloss.storage.readers.numbers import MOSTLY, Numbers, filled
+from rulloss.storage.readers.tables import Table, key
 
 _DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y", "%Y/%m/%d")
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")

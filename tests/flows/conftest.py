@@ -1,6 +1,6 @@
 import pytest
 
-from storage.store import Store
+from rulloss.storage.store import Store
 from tests.flows.commands import environment, served
 
 PLUGIN = """

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from distributed import Client
 
-from storage.store import Store
+from rulloss.storage.store import Store
 from tests.flows.commands import BIN, PATIENCE, SMALL, environment, eventually, rulloss, running, started
 from tests.helpers import query
 

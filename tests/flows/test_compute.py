@@ -4,12 +4,12 @@ import pytest
 import torch
 
 import rulloss
-from flows.orders import Order
 from rulloss import gpus
 from rulloss.errors import UserError
+from rulloss.flows.orders import Order
+from rulloss.storage.sources import Places
 from rulloss.study import Study
-from storage.sources import Places
-from tasks.compute import Compute, resolved
+from rulloss.tasks.compute import Compute, resolved
 from tests.cuda_emulation import emulated_gpu
 from tests.flows.commands import SMALL
 from tests.helpers import printed

@@ -8,8 +8,8 @@ import sys
 import duckdb
 import pytest
 
-from flows.cli import main
-from storage.store import Store
+from rulloss.flows.cli import main
+from rulloss.storage.store import Store
 from tests.flows.commands import SMALL, environment, rulloss
 from tests.helpers import cmapss_text, query
 
@@ -208,7 +208,7 @@ def test_a_dry_run_counts_and_writes_nothing(tmp_path, capsys):
 
 @pytest.mark.parametrize("arguments", [["--help"], ["list", "datasets"], ["sql", "FROM summary", "--csv"]])
 def test_the_quick_commands_load_neither_torch_nor_prefect(first, arguments):
-    code = f"import sys; from flows.cli import main; main({arguments}); print(*sys.modules)"
+    code = f"import sys; from rulloss.flows.cli import main; main({arguments}); print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], env=environment(first[0]), capture_output=True, text=True, check=True
     ).stdout

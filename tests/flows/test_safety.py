@@ -11,7 +11,7 @@ import sys
 import duckdb
 import pytest
 
-from storage.store import Store
+from rulloss.storage.store import Store
 from tests.flows.commands import (
     BIN,
     PATIENCE,
@@ -31,7 +31,7 @@ pytestmark = pytest.mark.xdist_group("safety")
 # The command, but it is killed just before the nth rename onto a path that matches.
 KILLED = """
 import os, pathlib, sys
-from flows.cli import main
+from rulloss.flows.cli import main
 
 pattern, nth, *arguments = sys.argv[1:]
 real, seen = pathlib.Path.replace, []

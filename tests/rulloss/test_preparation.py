@@ -17,8 +17,8 @@ from rulloss.preparation.fleet import Layout, prepare_fleet, steps_of
 from rulloss.preparation.fleet_folds import Fleet, Options, find_regimes, fit_scaler, inputs_of
 from rulloss.preparation.series import prepare_series
 from rulloss.sequences import positions_in
+from rulloss.storage.sources import Places, read_source
 from rulloss.training.runs import train
-from storage.sources import Places, read_source
 from tests.helpers import outcome_of, plan_of, small_fleet
 
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from flows.cli import main
 from rulloss import simulation
 from rulloss.errors import UserError
 from rulloss.fingerprint import definition_digest
+from rulloss.flows.cli import main
 from rulloss.packs import Room, packs_of
 from rulloss.plan import check_study
 from rulloss.study import built_in_studies, load_study

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from storage.catalog import open_store
-from storage.schema import VIEWS
+from rulloss.storage.catalog import open_store
+from rulloss.storage.schema import VIEWS
 from tests.helpers import old_store, printed, query
 
 EVERYTHING = " UNION ALL ".join(f"SELECT count(hash(t)) FROM {view} AS t" for view in VIEWS)

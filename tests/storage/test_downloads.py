@@ -9,11 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from rulloss.datasets import Source
+from rulloss.storage import datasets, downloads
+from rulloss.storage.downloads import Mirror, Unavailable, fetch
+from rulloss.storage.sources import Places, read_source
 from rulloss.study import Study, load_study
-from storage import datasets, downloads
-from storage.downloads import Mirror, Unavailable, fetch
-from storage.sources import Places, read_source
-from tasks.gathering import gather
+from rulloss.tasks.gathering import gather
 from tests.helpers import native_omni_text, small_fleet
 
 BODY = b"turbofan" * 20_000

@@ -11,9 +11,9 @@ from rulloss.datasets import Source
 from rulloss.errors import UserError
 from rulloss.preparation.fleet import prepare_fleet
 from rulloss.preparation.series import prepare_series
-from storage import datasets
-from storage.readers import cmapss
-from storage.sources import Places, read_source
+from rulloss.storage import datasets
+from rulloss.storage.readers import cmapss
+from rulloss.storage.sources import Places, read_source
 from tests.helpers import cmapss_text, native_omni_text, query
 
 FILES = {

@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 
 from rulloss.datasets import Source
+from rulloss.storage import datasets
+from rulloss.storage.sources import Places, read_source
 from rulloss.study import Study
-from storage import datasets
-from storage.sources import Places, read_source
-from tasks import gathering
+from rulloss.tasks import gathering
 from tests.helpers import fleet_table, native_omni_text, series_table
 
 FLEET, SERIES = fleet_table(units=20), series_table()

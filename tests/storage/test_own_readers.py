@@ -8,9 +8,9 @@ import xlsxwriter
 
 from rulloss.datasets import Source
 from rulloss.errors import UserError
-from storage.readers import files, tables
-from storage.sources import Places, read_source
-from storage.store import Store
+from rulloss.storage.readers import files, tables
+from rulloss.storage.sources import Places, read_source
+from rulloss.storage.store import Store
 from tests.flows.commands import environment, rulloss
 from tests.helpers import fleet_table, series_table
 

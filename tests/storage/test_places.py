@@ -9,9 +9,9 @@ import sys
 import duckdb
 import pytest
 
-from storage.catalog import open_store
-from storage.schema import VIEWS
-from storage.store import Store
+from rulloss.storage.catalog import open_store
+from rulloss.storage.schema import VIEWS
+from rulloss.storage.store import Store
 from tests.flows.commands import BIN
 from tests.helpers import old_store, printed, query
 

@@ -7,8 +7,8 @@ import pytest
 
 from rulloss.datasets import Source
 from rulloss.fingerprint import digest
-from storage import datasets, runs
-from storage.sources import Places, read_source
+from rulloss.storage import datasets, runs
+from rulloss.storage.sources import Places, read_source
 from tests.helpers import fleet_table, outcome_of, plan_of, printed, series_table
 
 MODEL = """import torch, rulloss, bend

@@ -5,8 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from storage import reports, studies
-from storage.prune import prune
+from rulloss.storage import reports, studies
+from rulloss.storage.prune import prune
 from tests.helpers import old_store, printed
 
 

@@ -5,14 +5,14 @@ import polars as pl
 import pytest
 from markdown_it import MarkdownIt
 
-from flows.cli import main
 from rulloss.errors import UserError
+from rulloss.flows.cli import main
 from rulloss.report.formats import markdown_text
 from rulloss.simulation import simulated
-from storage import datasets
-from storage.catalog import connect, open_store
-from storage.schema import VIEWS
-from storage.store import Store
+from rulloss.storage import datasets
+from rulloss.storage.catalog import connect, open_store
+from rulloss.storage.schema import VIEWS
+from rulloss.storage.store import Store
 from tests.helpers import blocks, old_store, plan_of, query
 from tests.reference import DOCS
 
