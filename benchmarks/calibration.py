@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from rulloss.inference import estimate
-from rulloss.prediction import with_interval
+from rulloss.scoring.inference import estimate
+from rulloss.scoring.intervals import with_interval
 from rulloss.storage.catalog import connect, open_store
 from rulloss.storage.store import Store
 

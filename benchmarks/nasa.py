@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from rulloss.preparation.fleet_folds import CMAPSS_CAP, CMAPSS_SENSORS, Fleet, Options, fleet_problem
-from rulloss.registry import find_loss, find_model
-from rulloss.sequences import Problem
+from rulloss.data.fleet_folds import CMAPSS_CAP, CMAPSS_SENSORS, Fleet, Options, fleet_problem
+from rulloss.data.sequences import Problem
+from rulloss.losses.loss import find_loss
+from rulloss.models.model import find_model
 from rulloss.training.recipe import Recipe, Run
 
 SUBSETS = ("FD001", "FD002", "FD003", "FD004")

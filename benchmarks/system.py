@@ -15,7 +15,7 @@ import polars as pl
 
 import rulloss
 from benchmarks.commands import measured, query, seconds
-from rulloss import simulation
+from rulloss.data import simulation
 from rulloss.storage import parquet
 from rulloss.storage.store import Store
 

@@ -99,7 +99,7 @@ def run(
         dry_run: Only tell how many runs there are and how long they would take.
     """
     from rulloss.parameters import parse_all
-    from rulloss.study import ordered_study
+    from rulloss.study.definition import ordered_study
 
     own_options = [f"{key}={value}" for key, value in (("model", model), ("epochs", epochs)) if value is not None]
     given = parse_all(",".join([*set, *own_options]))
@@ -107,9 +107,9 @@ def run(
     plugins = [*(file.absolute() for file in plugin), *chosen.plugins]
     chosen = chosen.model_copy(update={"plugins": plugins})
 
+    from rulloss.engine.order import Order
     from rulloss.flows import console
     from rulloss.flows.launch import flow_session, places_of
-    from rulloss.flows.orders import Order
     from rulloss.tasks.compute import Compute
 
     compute, may_simulate = Compute(device, workers, scheduler), study == "quick" and not datasets
@@ -268,9 +268,9 @@ def predict(
         date_format: For ambiguous dates, as in ingest.
         decimal: For ambiguous numbers, as in ingest.
     """
-    from rulloss.plugins import load_plugins
+    from rulloss.engine import predictor as predictions
+    from rulloss.plugins.loading import load_plugins
     from rulloss.report.formats import write_csv
-    from rulloss.storage import predictions
 
     # What a plugin prints must not land among the rows.
     with _reading(store) as opened, redirect_stdout(sys.stderr):
@@ -302,8 +302,8 @@ def serve(
         study: The nightly run's study: a built-in one's name, or a TOML file.
     """
     from rulloss.flows.launch import places_of, service_session
-    from rulloss.plan import check_study
-    from rulloss.study import built_in_studies, load_study
+    from rulloss.study.definition import built_in_studies, load_study
+    from rulloss.study.plan import check_study
 
     places, plugins, nightly = places_of(data, offline), [file.absolute() for file in plugin], load_study(study)
     check_study(nightly.model_copy(update={"plugins": (plugins := [*plugins, *nightly.plugins])}))

@@ -42,11 +42,11 @@ class Own:
 
 
 def _ingest(store_dir: Path, data: Path | None = None, offline: bool = False, **given: Any) -> None:
-    from rulloss.datasets import Source
+    from rulloss.data.dataset import Source
+    from rulloss.engine.gathering import Staged
     from rulloss.flows.console import say
     from rulloss.flows.launch import flow_session, places_of
     from rulloss.storage.store import Store
-    from rulloss.tasks.gathering import Staged
 
     def stored(value: Any) -> Any:
         # Absolute, so that the nightly run finds the file; but not resolved, since a link may be moved to a new export.

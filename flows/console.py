@@ -14,15 +14,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rulloss.datasets import BUILT_IN
+from rulloss.data.dataset import BUILT_IN
 from rulloss.wording import counted, duration, number
 
 if TYPE_CHECKING:
-    from rulloss.packs import Pack
-    from rulloss.plan import Plan
     from rulloss.report.findings import Findings
     from rulloss.storage.prune import Pruned
     from rulloss.storage.store import Store
+    from rulloss.study.packs import Pack
+    from rulloss.study.plan import Plan
 
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
 errors = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)

@@ -17,18 +17,19 @@ from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 from pydantic import Field
 
-from rulloss import registry
-from rulloss.datasets import Source
+from rulloss.data.dataset import Source
+from rulloss.engine.gathering import Staged, dataset_names
+from rulloss.engine.order import Order
 from rulloss.errors import unknown
-from rulloss.flows.orders import Order
 from rulloss.flows.study import THREADS, conduct
+from rulloss.losses.loss import LOSSES
+from rulloss.models.model import MODELS
 from rulloss.parameters import split_labels
 from rulloss.storage.catalog import open_store
 from rulloss.storage.sources import Places
 from rulloss.storage.store import Store, is_held, locked
-from rulloss.study import Study, built_in_studies, load_study, ordered_study
+from rulloss.study.definition import Study, built_in_studies, load_study, ordered_study
 from rulloss.tasks.compute import Compute
-from rulloss.tasks.gathering import Staged, dataset_names
 from rulloss.tasks.ingest import store_datasets
 
 _VARIABLE, _AS_IN_STUDY = "RULLOSS_SERVICE", "as in the study"
@@ -116,8 +117,8 @@ class Choices:
 
 StudyName = Annotated[str, Choices(Service.studies)]
 DatasetName = Annotated[str, Choices(lambda service: dataset_names(service.store))]
-LossName = Annotated[str, Choices(lambda _: registry.losses())]
-ModelName = Annotated[str, Choices(lambda _: [_AS_IN_STUDY, *registry.models()])]
+LossName = Annotated[str, Choices(lambda _: LOSSES)]
+ModelName = Annotated[str, Choices(lambda _: [_AS_IN_STUDY, *MODELS])]
 
 
 @flow(name="study", flow_run_name="{study}", task_runner=ThreadPoolTaskRunner(THREADS))

@@ -6,7 +6,7 @@ from typing import Any
 from prefect import flow
 from prefect.states import Failed, State
 
-from rulloss.tasks.gathering import Staged
+from rulloss.engine.gathering import Staged
 from rulloss.tasks.ingest import store_datasets
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from rulloss.datasets import BUILT_IN, stored_name
+from rulloss.data.dataset import BUILT_IN, stored_name
 from rulloss.storage.store import Store
 
 Listing = tuple[list[str], list[list[str]]]
@@ -32,25 +32,26 @@ def listing(what: str, store: Store, plugins: Iterable[Path] = ()) -> Listing:
     if what == "datasets":
         return _datasets(store)
     if what == "studies":
-        from rulloss.study import built_in_studies, load_study
+        from rulloss.study.definition import built_in_studies, load_study
 
         return ["study", "what it runs"], [[name, load_study(name).description] for name in built_in_studies()]
     if what == "metrics":
-        from rulloss.metrics import METRICS
+        from rulloss.scoring.metrics import METRICS
 
         return ["metric", "for", "better", "what it is"], [
             [m.name, m.scope.replace("_", " "), m.better, m.description] for m in METRICS.values()
         ]
 
-    from rulloss import registry
+    from rulloss.losses.loss import LOSSES
+    from rulloss.models.model import MODELS, Model
     from rulloss.parameters import parameters_of, spell
-    from rulloss.plugins import load_plugins
+    from rulloss.plugins.loading import load_plugins
 
     with redirect_stdout(sys.stderr):
         load_plugins(plugins)
     rows = []
-    for each in (registry.losses() if what == "losses" else registry.models()).values():
-        stated = each.recipes["default"] if isinstance(each, registry.Model) else {}
+    for each in (LOSSES if what == "losses" else MODELS).values():
+        stated = each.recipes["default"] if isinstance(each, Model) else {}
         defaults = ", ".join(
             f"{name}={spell(stated.get(name, p.default))}" for name, p in parameters_of(each.function).items()
         )

@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from rulloss.flows.console import console
-from rulloss.packs import Pack
+from rulloss.study.packs import Pack
 from rulloss.wording import duration
 
 ARTIFACT_SECONDS = 5

@@ -12,15 +12,15 @@ from prefect.exceptions import TerminationSignal
 from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from rulloss.analysis.scoring import Record
-from rulloss.analysis.trials import Row
+from rulloss.engine.order import Order
 from rulloss.errors import RunsFailed
+from rulloss.evaluation.results import Record
+from rulloss.evaluation.trials import Row
 from rulloss.flows import console
 from rulloss.flows.ingest import ingest_staged, report_bad_source
-from rulloss.flows.orders import Order
 from rulloss.flows.progress import Progress
-from rulloss.packs import Pack
 from rulloss.storage import repair, studies
+from rulloss.study.packs import Pack
 from rulloss.tasks import cluster, publishing, training
 from rulloss.tasks.training import Job, Ledger
 from rulloss.tasks.workers import Crash, Workers

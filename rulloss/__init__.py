@@ -9,13 +9,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rulloss import losses
     from rulloss.errors import UserError
-    from rulloss.external import compare
+    from rulloss.evaluation.external import compare
+    from rulloss.losses.loss import loss
+    from rulloss.models.model import model
     from rulloss.parameters import Length
-    from rulloss.registry import loss, model
 
 __all__ = ["Length", "UserError", "compare", "loss", "losses", "model"]
 
-_HOMES = {"Length": "parameters", "UserError": "errors", "compare": "external", "loss": "registry", "model": "registry"}
+_HOMES = {
+    "Length": "parameters",
+    "UserError": "errors",
+    "compare": "evaluation.external",
+    "loss": "losses.loss",
+    "model": "models.model",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -24,3 +31,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"rulloss.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'rulloss' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

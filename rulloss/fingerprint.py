@@ -10,14 +10,7 @@ import numpy as np
 
 _HOME = Path(__file__).parent
 # `causal` under `mse` is the pilot that labels censored units, whatever a run's own model and loss.
-_TRAINING_CODE = (
-    "sequences.py",
-    "parameters.py",
-    "registry.py",
-    "training/*.py",
-    "preparation/*.py",
-    "models/causal.py",
-)
+_TRAINING_CODE = ("parameters.py", "data/*.py", "losses/loss.py", "training/*.py", "models/causal.py")
 
 
 def digest(*parts: object) -> str:
@@ -77,10 +70,12 @@ def _files_digest(*patterns: str) -> str:
 @cache
 def training_code_digest() -> str:
     """What every run depends on."""
-    return digest(_files_digest(*_TRAINING_CODE), definition_digest((_HOME / "losses.py").read_text("utf-8"), "mse"))
+    return digest(
+        _files_digest(*_TRAINING_CODE), definition_digest((_HOME / "losses/pointwise.py").read_text("utf-8"), "mse")
+    )
 
 
 @cache
 def built_in_code_digest() -> str:
     """What any run can depend on: the trainer, and every built-in loss and model."""
-    return digest(training_code_digest(), _files_digest("losses.py", "models/*.py"))
+    return digest(training_code_digest(), _files_digest("losses/*.py", "models/*.py"))

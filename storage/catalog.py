@@ -27,7 +27,7 @@ T = TypeVar("T")
 def _stamp(store: Store) -> bytes:
     """Views hold absolute paths, so the catalog is out of date when the store has moved or their definition changed."""
     here = Path(__file__).parent
-    sources = (here / "schema.py", here / "views.py", Path(rulloss.__file__).parent / "metrics.py")
+    sources = (here / "schema.py", here / "views.py", Path(rulloss.__file__).parent / "scoring/metrics.py")
     parts = [bytes(listable(store.root)), *(file.read_bytes() for file in sources)]
     return hashlib.sha256(b"".join(parts)).hexdigest().encode()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from rulloss.datasets import Dataset, Shape, Source
+from rulloss.data.dataset import Dataset, Shape, Source
 from rulloss.storage import parquet
 from rulloss.storage.store import Damaged, Store
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from rulloss.datasets import INPUT, Dataset
+from rulloss.data.columns import as_records
+from rulloss.data.dataset import INPUT, Dataset
+from rulloss.data.guard import far_outside, name_of
 from rulloss.errors import UserError
-from rulloss.guard import far_outside, name_of
-from rulloss.preparation.columns import as_records
 from rulloss.storage.readers.omni import QUANTITIES, blanked
 from rulloss.wording import counted, listed
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from rulloss import external
+from rulloss.evaluation import external
 from rulloss.report.findings import Findings
 from rulloss.storage import parquet, studies
 from rulloss.storage.readers.files import one_file

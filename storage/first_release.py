@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rulloss.datasets import INPUT, Dataset
+from rulloss.data.dataset import INPUT, Dataset
 from rulloss.fingerprint import digest, statements_behind
 
 _SDS_IN_RANGE = 3
@@ -28,7 +28,7 @@ def model_code(source: str, name: str) -> str:
 
 def ranges_of(preparation: dict[str, Any], dataset: Dataset) -> dict[str, list[float]]:
     """Its runs do not say what they have seen. Where their dataset has been replaced, their scaler tells roughly."""
-    from rulloss.preparation.series_inputs import SPANS
+    from rulloss.data.series_inputs import SPANS
 
     inputs, scaler = preparation["layout"]["inputs"], preparation["scaler"]
     columns = {INPUT + name: len(categories) for name, categories in inputs.items()}

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from rulloss.analysis.trials import Row
 from rulloss.errors import UserError
+from rulloss.evaluation.trials import Row
 from rulloss.storage import reports, studies
 from rulloss.storage.repair import RUN_FILES
 from rulloss.storage.store import Store, is_held, locked

@@ -10,12 +10,12 @@ import polars as pl
 import safetensors.torch
 from torch import Tensor
 
-from rulloss.analysis.scoring import Record
 from rulloss.errors import UserError
-from rulloss.plan import Plan, Planned
+from rulloss.evaluation.results import Record
 from rulloss.storage import parquet, repair
 from rulloss.storage.datasets import describe
 from rulloss.storage.store import Damaged, Store
+from rulloss.study.plan import Plan, Planned
 from rulloss.training.runs import Outcome
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rulloss.metrics import METRICS
+from rulloss.scoring.metrics import METRICS
 
 Type = Literal["VARCHAR", "DOUBLE", "BIGINT", "BOOLEAN", "TIMESTAMP", "DOUBLE[]", "VARCHAR[]"]
 Columns = dict[str, tuple[Type, str]]

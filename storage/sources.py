@@ -6,9 +6,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from rulloss.datasets import BUILT_IN, Dataset, Source
+from rulloss.data.dataset import BUILT_IN, Dataset, Source
+from rulloss.data.simulation import simulated
 from rulloss.errors import UserError
-from rulloss.simulation import simulated
 from rulloss.storage import datasets, downloads
 from rulloss.storage.downloads import Unavailable
 from rulloss.storage.readers import cmapss, omni

@@ -10,10 +10,10 @@ from typing import Any
 
 import polars as pl
 
-from rulloss.analysis.changes import Tables
-from rulloss.analysis.trials import Row
-from rulloss.datasets import SIMULATED
+from rulloss.data.dataset import SIMULATED
 from rulloss.errors import UserError
+from rulloss.evaluation.changes import Tables
+from rulloss.evaluation.trials import Row
 from rulloss.storage import parquet
 from rulloss.storage.schema import ANALYSIS
 from rulloss.storage.store import Store, leased, locked

@@ -6,10 +6,10 @@ import torch
 from dask.system import CPU_COUNT
 from distributed import Client
 
+from rulloss.engine.gpus import Gpu, probed_gpus
 from rulloss.errors import UserError
-from rulloss.gpu_checks import Rehearsal, rehearse
-from rulloss.gpus import Gpu, probed_gpus
-from rulloss.plugins import pickled
+from rulloss.plugins.loading import pickled
+from rulloss.study.rehearsal import Rehearsal, rehearse
 from rulloss.tasks.worker import own_gpus, rehearse_sent
 from rulloss.training.recipe import environment
 

@@ -4,10 +4,10 @@ from prefect import task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
+from rulloss.engine.gathering import Staged
 from rulloss.report.formats import markdown_text
 from rulloss.storage import datasets
 from rulloss.storage.store import locked
-from rulloss.tasks.gathering import Staged
 
 
 @task(name="store", task_run_name="store {staged.source.kind}", tags=["last"], cache_policy=NO_CACHE)

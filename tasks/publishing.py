@@ -8,9 +8,9 @@ from prefect import task
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
-from rulloss.analysis import changes
-from rulloss.analysis.findings import analyse
-from rulloss.analysis.trials import Row
+from rulloss.evaluation import changes
+from rulloss.evaluation.analysis import analyse
+from rulloss.evaluation.trials import Row
 from rulloss.report import formats
 from rulloss.report.document import document
 from rulloss.storage import reports, studies

@@ -10,13 +10,13 @@ import numpy as np
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from rulloss.analysis.scoring import Record, compared_metrics, trial_of
-from rulloss.analysis.trials import Row, Trial, Trials
+from rulloss.evaluation.results import Record, compared_metrics, trial_of
+from rulloss.evaluation.trials import Row, Trial, Trials
 from rulloss.fingerprint import digest
-from rulloss.packs import Pack
-from rulloss.plan import Plan, Planned
 from rulloss.storage import repair, runs, studies
 from rulloss.storage.store import Damaged, Store
+from rulloss.study.packs import Pack
+from rulloss.study.plan import Plan, Planned
 from rulloss.tasks.workers import MOST_TRIES, Crash, Workers
 from rulloss.training.runs import Outcome
 

@@ -11,8 +11,8 @@ from typing import Literal
 import torch
 from distributed import Worker, WorkerPlugin, get_worker
 
-from rulloss.gpus import Gpu, kernel_fault, probed_gpus
-from rulloss.sequences import Problem
+from rulloss.data.sequences import Problem
+from rulloss.engine.gpus import Gpu, kernel_fault, probed_gpus
 from rulloss.training.recipe import environment
 from rulloss.training.runs import Outcome, train
 
@@ -70,7 +70,7 @@ async def own_gpus() -> list[Gpu]:
 
 
 def rehearse_sent(rehearsals: bytes) -> dict[str, str]:
-    from rulloss.gpu_checks import rehearse
+    from rulloss.study.rehearsal import rehearse
 
     return rehearse(pickle.loads(rehearsals))
 

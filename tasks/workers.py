@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 from distributed import Client, Future, KilledWorker
 
-from rulloss.packs import Pack
-from rulloss.plugins import pickled
+from rulloss.plugins.loading import pickled
+from rulloss.study.packs import Pack
 from rulloss.tasks.compute import Compute
 from rulloss.tasks.scheduler import Janitor
 from rulloss.tasks.worker import Answer, HeldProblem, Shipment, place_of, train_pack

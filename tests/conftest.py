@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rulloss import registry
+from rulloss.definitions import register_of, registered
 from rulloss.storage.catalog import open_store
 from rulloss.storage.store import Store
 
@@ -31,6 +31,6 @@ def store(tmp_path):
 @pytest.fixture(autouse=True)
 def plugins_do_not_outlive_their_test():
     yield
-    for register in (registry.losses(), registry.models()):
-        for name in [name for name, each in register.items() if not each.built_in]:
-            del register[name]
+    for (what, name), each in registered().items():
+        if not each.built_in:
+            del register_of(what)[name]

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from rulloss import simulation
-from rulloss.analysis.findings import analyse
-from rulloss.analysis.scoring import compared_metrics, trial_of
+from rulloss.data import simulation
+from rulloss.evaluation.analysis import analyse
+from rulloss.evaluation.results import compared_metrics, trial_of
 from rulloss.flows.cli import main
-from rulloss.plan import check_study, make_plan
 from rulloss.storage import catalog
 from rulloss.storage.runs import record_of
 from rulloss.storage.store import Store
-from rulloss.study import Study
+from rulloss.study.definition import Study
+from rulloss.study.plan import check_study, make_plan
 from rulloss.training.runs import train
 
 

@@ -5,11 +5,11 @@ from dataclasses import fields
 import pytest
 
 from rulloss.flows.cli import app
-from rulloss.plan import check_study
 from rulloss.storage.schema import SETTINGS
-from rulloss.study import Claim, Study, load_study
+from rulloss.study.definition import Claim, Study, load_study
+from rulloss.study.plan import check_study
+from rulloss.study.variants import Choices
 from rulloss.training.recipe import Recipe
-from rulloss.variants import Choices
 from tests.helpers import blocks, outcome_of, plan_of, small_fleet
 from tests.reference import DOCS, pages
 

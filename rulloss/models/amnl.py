@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rulloss.models.model import model
 from rulloss.parameters import Count, Fraction, Positive, Settings
-from rulloss.registry import model
 
 HEADS = 8
 HEALTHY_ABOVE, CRITICAL_UP_TO = 80, 30

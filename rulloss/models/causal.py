@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rulloss.models.model import model
 from rulloss.parameters import Count
-from rulloss.registry import model
 
 
 class Causal(nn.Module):

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
+from rulloss.models.model import model
 from rulloss.parameters import Count
-from rulloss.registry import model
 
 
 class Lstm(nn.Module):

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from rulloss.metrics import METRICS
+from rulloss.scoring.metrics import METRICS
 
 WIDTH = 9.5
 RC: Any = {

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from rulloss.analysis.trials import Row
-from rulloss.metrics import BANDS, METRICS
+from rulloss.evaluation.trials import Row
 from rulloss.report.findings import Findings, heading
 from rulloss.report.style import metric_title
+from rulloss.scoring.metrics import BANDS, METRICS
 from rulloss.wording import number
 
 

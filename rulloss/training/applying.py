@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rulloss.data.sequences import Sequences
+from rulloss.models.model import Model
 from rulloss.parameters import Settings
-from rulloss.registry import Model
-from rulloss.sequences import Sequences
 from rulloss.training.stack import Stack
 
 _WITNESS_STEPS = 300

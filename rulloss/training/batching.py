@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 from torch import nn
 
-from rulloss.sequences import Sequences
+from rulloss.data.sequences import Sequences
 
 ROWS_PER_PREDICTION = 16_384
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from rulloss.registry import find_loss, find_model
-from rulloss.sequences import Fold, Problem
+from rulloss.data.sequences import Fold, Problem
+from rulloss.losses.loss import find_loss
+from rulloss.models.model import find_model
 from rulloss.training.loop import fit
 from rulloss.training.recipe import Recipe, Run
 

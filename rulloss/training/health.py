@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rulloss.registry import Elementwise
+from rulloss.losses.loss import Elementwise
 
 FAR_ABOVE_CONSTANT, NEAR_CONSTANT, BASELINE_SKILL = 2.0, 0.95, 0.90
 _SAMPLE, _GRID = 2048, 17

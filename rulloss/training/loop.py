@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rulloss.sequences import Fold, Sequences
+from rulloss.data.sequences import Fold, Sequences
 from rulloss.training import diagnostics
 from rulloss.training.batching import Layout, side_by_side
 from rulloss.training.graphs import Replayed, Step

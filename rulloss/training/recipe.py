@@ -9,10 +9,11 @@ from typing import Annotated, Literal
 import numpy as np
 import torch
 
+from rulloss.data.sequences import Problem
 from rulloss.fingerprint import built_in_code_digest, digest, training_code_digest
+from rulloss.losses.loss import Loss
+from rulloss.models.model import Model
 from rulloss.parameters import Count, Limit, NonNegative, Positive, Rule, Settings, Share
-from rulloss.registry import Loss, Model
-from rulloss.sequences import Problem
 
 Zeroable = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
 Candidates = Annotated[int, Rule("from 1 to 9", lambda value: 1 <= value <= 9)]

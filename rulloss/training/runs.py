@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from rulloss.sequences import Fold, Problem
+from rulloss.data.sequences import Fold, Problem
 from rulloss.training.applying import witness_of
 from rulloss.training.censoring import labelled_fold
 from rulloss.training.loop import Fit, fit

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from rulloss.sequences import Sequences
+from rulloss.data.sequences import Sequences
 from rulloss.training.batching import Layout
 
 # cuDNN would like an LSTM's weights in a buffer of its own. They are in ours, which costs it one small copy a step.

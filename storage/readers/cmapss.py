@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from rulloss.datasets import Dataset, Source
+from rulloss.data.dataset import Dataset, Source
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
 from rulloss.storage.readers.files import File, checksum, files_at

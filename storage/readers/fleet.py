@@ -5,9 +5,9 @@ import re
 import numpy as np
 import polars as pl
 
-from rulloss.datasets import INPUT, SECONDS_IN, Dataset, Shape, Source
+from rulloss.data.dataset import INPUT, SECONDS_IN, Dataset, Shape, Source
+from rulloss.data.fleet_folds import FOLDS, Fleet
 from rulloss.errors import UserError
-from rulloss.preparation.fleet_folds import FOLDS, Fleet
 from rulloss.storage.readers import records
 from rulloss.storage.readers.files import checksum
 from rulloss.storage.readers.leaks import refuse_fleet_leaks, refuse_shared_units

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from rulloss.datasets import INPUT
+from rulloss.data.dataset import INPUT
 from rulloss.errors import UserError
 from rulloss.storage.readers.records import MAX_CATEGORIES
 from rulloss.storage.readers.tables import key

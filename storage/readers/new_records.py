@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from rulloss.datasets import Dataset
+from rulloss.data.columns import cmapss_as_records, omni_as_records
+from rulloss.data.dataset import Dataset
 from rulloss.errors import UserError
-from rulloss.preparation.columns import cmapss_as_records, omni_as_records
 from rulloss.storage.readers import cmapss, omni, records
 from rulloss.storage.readers.files import one_file
 from rulloss.storage.readers.fleet import unit_rows

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from rulloss.datasets import Dataset, Source
+from rulloss.data.dataset import Dataset, Source
 from rulloss.errors import UserError
 from rulloss.storage.readers.files import File, checksum, files_at
 from rulloss.storage.readers.numbers import Numbers

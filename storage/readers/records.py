@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from rulloss.datasets import INPUT, Source
+from rulloss.data.dataset import INPUT, Source
 from rulloss.errors import UserError
 from rulloss.storage.readers.files import one_file
 from rulloss.storage.readers.numbers import Numbers, as_category

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from rulloss.datasets import INPUT, Dataset, Shape, Source
+from rulloss.data.dataset import INPUT, Dataset, Shape, Source
+from rulloss.data.series_inputs import DAY, WEEK, YEAR, on_grid, split_steps
 from rulloss.errors import UserError
-from rulloss.preparation.series_inputs import DAY, WEEK, YEAR, on_grid, split_steps
 from rulloss.storage.readers import records
 from rulloss.storage.readers.leaks import refuse_series_leaks
 from rulloss.storage.readers.numbers import Numbers

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import rulloss
-from rulloss import gpus
+from rulloss.engine import gpus
+from rulloss.engine.order import Order
 from rulloss.errors import UserError
-from rulloss.flows.orders import Order
 from rulloss.storage.sources import Places
-from rulloss.study import Study
+from rulloss.study.definition import Study
 from rulloss.tasks.compute import Compute, resolved
 from tests.cuda_emulation import emulated_gpu
 from tests.flows.commands import SMALL

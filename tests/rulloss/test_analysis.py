@@ -5,13 +5,14 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from rulloss import registry, simulation
-from rulloss.analysis import changes, courses, distribution
-from rulloss.analysis.comparisons import between_losses
-from rulloss.analysis.recommendations import recommend
-from rulloss.analysis.shapes import shape_of
-from rulloss.analysis.trials import Trial, summary
-from rulloss.metrics import METRICS, Score
+from rulloss.data import simulation
+from rulloss.evaluation import changes, courses, distribution
+from rulloss.evaluation.comparisons import between_losses
+from rulloss.evaluation.recommendations import recommend
+from rulloss.evaluation.shapes import shape_of
+from rulloss.evaluation.trials import Trial, summary
+from rulloss.losses.loss import find_loss
+from rulloss.scoring.metrics import METRICS, Score
 from tests.helpers import analysed, plan_of
 
 
@@ -144,7 +145,7 @@ def test_the_course_of_a_run_matches_a_hand_calculation():
 
 def test_shapes_of_mse_and_mae_are_the_published_ones():
     mse, mae, weighted = (
-        pl.DataFrame(shape_of(registry.find_loss(name), 1, 0, 125, 125)) for name in ("mse", "mae", "linear_weighted")
+        pl.DataFrame(shape_of(find_loss(name), 1, 0, 125, 125)) for name in ("mse", "mae", "linear_weighted")
     )
     error = mse["error"].to_numpy()
     assert (

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from rulloss import simulation
-from rulloss.analysis.claims import Evidence, judge
-from rulloss.analysis.trials import Trial
-from rulloss.metrics import Score
-from rulloss.study import Claim, published_claims
+from rulloss.data import simulation
+from rulloss.evaluation.claims import Evidence, judge
+from rulloss.evaluation.trials import Trial
+from rulloss.scoring.metrics import Score
+from rulloss.study.definition import Claim, published_claims
 from tests.helpers import analysed, plan_of, small_fleet
 
 LOWER = Claim(id="X", statement="", datasets=["fleet"], loss="mae", against="mse", percent=[10, 18])

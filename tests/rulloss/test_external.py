@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import rulloss
-from rulloss.prediction import with_interval
+from rulloss.scoring.intervals import with_interval
 
 
 def predictions(seeds=5):

@@ -8,11 +8,13 @@ import torch
 from torch import nn
 
 import rulloss
-from rulloss import gpus, simulation
+from rulloss.data import simulation
+from rulloss.data.sequences import Sequences
+from rulloss.engine import gpus
 from rulloss.errors import UserError
-from rulloss.gpu_checks import rehearsals_of, rehearse
-from rulloss.packs import Room, packs_of
-from rulloss.sequences import Sequences
+from rulloss.losses.loss import LOSSES
+from rulloss.study.packs import Room, packs_of
+from rulloss.study.rehearsal import rehearsals_of, rehearse
 from rulloss.training import runs
 from rulloss.training.graphs import Replayed
 from rulloss.training.optimizer import AdamW
@@ -44,7 +46,7 @@ def pack():
 def test_a_replayed_pack_of_every_built_in_loss_gives_the_bits_of_eager_training(kind):
     dataset = small_fleet() if kind == "fleet" else simulation.series("wind", 0.5, hours=1000)
     settings = {"epochs": 4, "blocks": 2, "ema": 0.9, "schedule": "plateau", "outliers": 0.1}
-    plan = plan_of(dataset, losses=list(rulloss.registry.losses()), settings=settings)
+    plan = plan_of(dataset, losses=list(LOSSES), settings=settings)
     with emulated_gpu():
         replayed = fits(plan, "cuda")
     assert Graph.replays > 3

@@ -13,11 +13,12 @@ import pytest
 import torch
 
 import rulloss
-from rulloss import fingerprint, registry
+from rulloss import fingerprint
 from rulloss.errors import UserError
-from rulloss.identity import identity
-from rulloss.packs import Room, packs_of
-from rulloss.plugins import pickled
+from rulloss.losses.loss import LOSSES
+from rulloss.plugins.identity import identity
+from rulloss.plugins.loading import pickled
+from rulloss.study.packs import Room, packs_of
 from tests.helpers import outcome_of, plan_of, small_fleet
 
 HEAD = "import dataclasses, enum, functools, os, pathlib, re, numpy, torch, rulloss\n"
@@ -194,7 +195,7 @@ def edited(tmp_path, monkeypatch):
     monkeypatch.setattr(fingerprint, "_HOME", home)
     digests = fingerprint.training_code_digest, fingerprint.built_in_code_digest
 
-    def after(file="losses.py", old="", new=""):
+    def after(file="losses/pointwise.py", old="", new=""):
         text = (home / file).read_text("utf-8")
         assert old in text
         (home / file).write_text(text.replace(old, new), "utf-8")
@@ -210,12 +211,12 @@ def edited(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("file", "old", "new", "changes"),
     [
-        ("registry.py", "float(v) / unit", "float(v)", [True, True]),
+        ("losses/loss.py", "float(v) / unit", "float(v)", [True, True]),
         ("models/causal.py", "alpha=0.5", "alpha=1", [True, True]),
-        ("losses.py", 'mean."""\n    return (', 'mean."""\n    return 2 * (', [True, True]),
-        ("losses.py", "z + functional", "z - functional", [False, True]),
+        ("losses/pointwise.py", 'mean."""\n    return (', 'mean."""\n    return 2 * (', [True, True]),
+        ("losses/pointwise.py", "z + functional", "z - functional", [False, True]),
         ("models/lstm.py", "[:, -1]", "[:, -2]", [False, True]),
-        ("registry.py", "The trainer counts", "It counts", [False, False]),
+        ("losses/loss.py", "The trainer counts", "It counts", [False, False]),
     ],
 )
 def test_the_trainer_covers_the_binding_of_a_loss_and_the_pilot_and_workers_must_match_in_all(
@@ -240,7 +241,7 @@ def test_every_version_of_python_gives_the_built_in_code_one_digest():
         "from rulloss.fingerprint import *\n"
         "print(built_in_code_digest(), definition_digest(sys.stdin.read(), 'huber'))"
     )
-    source = registry.losses()["huber"].source
+    source = LOSSES["huber"].text
     expected = [fingerprint.built_in_code_digest(), fingerprint.definition_digest(source, "huber")]
     for python in others.values():
         printed = subprocess.check_output(

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from rulloss import inference
-from rulloss.inference import estimate, holm, verdict
+from rulloss.scoring import inference
+from rulloss.scoring.inference import estimate, holm, verdict
 
 STUDIES = 2500
 

@@ -3,10 +3,11 @@ import math
 import pytest
 import torch
 
-from rulloss import losses, registry
+from rulloss import losses
 from rulloss.errors import UserError
+from rulloss.losses.loss import LOSSES, find_loss
 
-ALL = list(registry.losses())
+ALL = list(LOSSES)
 # The loss, its parameters, the prediction, the target, and the value worked out by hand.
 BY_HAND = [
     ("mse", {}, 13, 10, 9),
@@ -95,11 +96,11 @@ def test_the_nasa_score_loses_its_gradient_at_the_clip_and_its_tangent_form_keep
 
 
 def test_default_lengths_follow_the_scale_and_given_ones_do_not():
-    assert registry.find_loss("nasa_score:late=7").parameters(2.0) == {"early": 26, "late": 7, "clip": 100}
+    assert find_loss("nasa_score:late=7").parameters(2.0) == {"early": 26, "late": 7, "clip": 100}
 
 
 def test_a_label_has_one_spelling():
-    assert registry.find_loss("soft_asymmetric: beta=2.0, alpha=0.5").label == "soft_asymmetric:beta=2"
+    assert find_loss("soft_asymmetric: beta=2.0, alpha=0.5").label == "soft_asymmetric:beta=2"
 
 
 @pytest.mark.parametrize(
@@ -114,4 +115,4 @@ def test_a_label_has_one_spelling():
 )
 def test_a_wrong_label_names_the_mend(label, message):
     with pytest.raises(UserError, match=message):
-        registry.find_loss(label)
+        find_loss(label)

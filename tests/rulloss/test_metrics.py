@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from rulloss.metrics import METRICS
-from rulloss.plan import find_metric
-from rulloss.sequences import Answers
+from rulloss.data.sequences import Answers
+from rulloss.scoring.metrics import METRICS
+from rulloss.study.plan import find_metric
 
 
 def answers(unit, truth, weight=None, kind="fleet", scale=1.0, **more):

@@ -8,15 +8,16 @@ import pytest
 import torch
 from scipy import stats
 
-from rulloss import registry, simulation
-from rulloss.analysis.scoring import score_all
-from rulloss.datasets import Shape, Source
+from rulloss.data import simulation
+from rulloss.data.columns import CMAPSS_INPUTS, cmapss_as_records
+from rulloss.data.dataset import Shape, Source
+from rulloss.data.fleet import Layout, prepare_fleet, steps_of
+from rulloss.data.fleet_folds import Fleet, Options, find_regimes, fit_scaler, inputs_of
+from rulloss.data.sequences import positions_in
+from rulloss.data.series import prepare_series
 from rulloss.errors import UserError
-from rulloss.preparation.columns import CMAPSS_INPUTS, cmapss_as_records
-from rulloss.preparation.fleet import Layout, prepare_fleet, steps_of
-from rulloss.preparation.fleet_folds import Fleet, Options, find_regimes, fit_scaler, inputs_of
-from rulloss.preparation.series import prepare_series
-from rulloss.sequences import positions_in
+from rulloss.evaluation.results import score_all
+from rulloss.losses.loss import LOSSES
 from rulloss.storage.sources import Places, read_source
 from rulloss.training.runs import train
 from tests.helpers import outcome_of, plan_of, small_fleet
@@ -161,7 +162,7 @@ def test_a_fleet_in_hours_or_in_seconds_trains_to_the_same_model():
         rows=hours.rows.with_columns(pl.col("time", "target") * 3600),
         shape=replace(hours.shape, cap=125 * 3600.0),
     )
-    plans = [plan_of(each, losses=list(registry.losses()), settings={"epochs": 2}) for each in (hours, seconds)]
+    plans = [plan_of(each, losses=list(LOSSES), settings={"epochs": 2}) for each in (hours, seconds)]
     for one, other in zip(plans[0].runs, plans[1].runs, strict=True):
         assert outcome_of(one).fits[0].prediction * 3600 == pytest.approx(
             outcome_of(other).fits[0].prediction, rel=1e-6

@@ -3,13 +3,13 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from rulloss import simulation
+from rulloss.data import simulation
 from rulloss.errors import UserError
 from rulloss.fingerprint import definition_digest
 from rulloss.flows.cli import main
-from rulloss.packs import Room, packs_of
-from rulloss.plan import check_study
-from rulloss.study import built_in_studies, load_study
+from rulloss.study.definition import built_in_studies, load_study
+from rulloss.study.packs import Room, packs_of
+from rulloss.study.plan import check_study
 from tests.helpers import plan_of, small_fleet
 
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import rulloss
-from rulloss import registry, simulation
+from rulloss.data import simulation
+from rulloss.losses.loss import find_loss
 from rulloss.training import diagnostics, runs
 from rulloss.training.batching import Layout
 from rulloss.training.health import against_constant, best_constant
@@ -117,7 +118,7 @@ def test_outliers_move_their_share_by_six_sd():
 
 
 def test_diagnostics_match_hand_calculations():
-    run = replace(plan_of(small_fleet()).runs[0].run, loss=registry.find_loss("tukey:cutoff=10"))
+    run = replace(plan_of(small_fleet()).runs[0].run, loss=find_loss("tukey:cutoff=10"))
     target = np.append(np.zeros(100), np.nan)
     objective = Objective([run], target, 1.0, "cpu")
     # 79 errors of 1, one of 4, and 20 beyond the cutoff. The slope is d (1 - (d / 10)²)².
@@ -141,9 +142,7 @@ def test_diagnostics_match_hand_calculations():
 
 def test_best_constants_are_the_mean_the_median_and_the_quantile():
     target = np.random.default_rng(0).lognormal(4, 0.5, 20_000)
-    got = [
-        best_constant(registry.find_loss(label).bound(1), target) for label in ("mse", "mae", "pinball:quantile=0.9")
-    ]
+    got = [best_constant(find_loss(label).bound(1), target) for label in ("mse", "mae", "pinball:quantile=0.9")]
     assert got == pytest.approx([target.mean(), np.median(target), np.quantile(target, 0.9)], rel=0.005)
 
 
@@ -188,7 +187,7 @@ def test_each_of_amnls_switches_changes_what_it_learns():
 
 def test_training_loads_nothing_but_torch_and_numpy():
     code = (
-        "import sys, rulloss.losses, rulloss.models, rulloss.metrics, rulloss.training.runs, benchmarks.gpu; "
+        "import sys, rulloss.losses, rulloss.models, rulloss.scoring.metrics, rulloss.training.runs, benchmarks.gpu; "
         "print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

@@ -8,12 +8,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from rulloss.datasets import Source
+from rulloss.data.dataset import Source
+from rulloss.engine.gathering import gather
 from rulloss.storage import datasets, downloads
 from rulloss.storage.downloads import Mirror, Unavailable, fetch
 from rulloss.storage.sources import Places, read_source
-from rulloss.study import Study, load_study
-from rulloss.tasks.gathering import gather
+from rulloss.study.definition import Study, load_study
 from tests.helpers import native_omni_text, small_fleet
 
 BODY = b"turbofan" * 20_000

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rulloss.datasets import Source
+from rulloss.data.dataset import Source
+from rulloss.data.fleet import prepare_fleet
+from rulloss.data.series import prepare_series
 from rulloss.errors import UserError
-from rulloss.preparation.fleet import prepare_fleet
-from rulloss.preparation.series import prepare_series
 from rulloss.storage import datasets
 from rulloss.storage.readers import cmapss
 from rulloss.storage.sources import Places, read_source

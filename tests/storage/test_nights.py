@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rulloss.datasets import Source
+from rulloss.data.dataset import Source
+from rulloss.engine import gathering
 from rulloss.storage import datasets
 from rulloss.storage.sources import Places, read_source
-from rulloss.study import Study
-from rulloss.tasks import gathering
+from rulloss.study.definition import Study
 from tests.helpers import fleet_table, native_omni_text, series_table
 
 FLEET, SERIES = fleet_table(units=20), series_table()

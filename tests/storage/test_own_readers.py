@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from rulloss.datasets import Source
+from rulloss.data.dataset import Source
 from rulloss.errors import UserError
 from rulloss.storage.readers import files, tables
 from rulloss.storage.sources import Places, read_source

@@ -5,7 +5,7 @@ import json
 import polars as pl
 import pytest
 
-from rulloss.datasets import Source
+from rulloss.data.dataset import Source
 from rulloss.fingerprint import digest
 from rulloss.storage import datasets, runs
 from rulloss.storage.sources import Places, read_source

@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 from markdown_it import MarkdownIt
 
+from rulloss.data.simulation import simulated
 from rulloss.errors import UserError
 from rulloss.flows.cli import main
 from rulloss.report.formats import markdown_text
-from rulloss.simulation import simulated
 from rulloss.storage import datasets
 from rulloss.storage.catalog import connect, open_store
 from rulloss.storage.schema import VIEWS

@@ -7,10 +7,10 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rulloss.metrics import BANDS, METRICS
 from rulloss.report.figures import plot
 from rulloss.report.findings import Findings, thinned
 from rulloss.report.style import label_rows, look, metric_title, panels, plain
+from rulloss.scoring.metrics import BANDS, METRICS
 
 MAX_PANELS = 16
 

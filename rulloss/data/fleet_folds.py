@@ -1,0 +1,197 @@
+"""A fleet's inputs, folds and simple baselines. It needs only NumPy, since workers make each fold as they need it."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from rulloss.data.sequences import Fold, Problem, Sequences, positions_in, starts_of
+from rulloss.fingerprint import digest
+
+CMAPSS_CAP, CMAPSS_LIFE = 125.0, 200.0
+CMAPSS_SENSORS = (2, 3, 4, 7, 8, 9, 11, 12, 13, 14, 15, 17, 20, 21)
+CMAPSS_SETTING_RANGES = (42.0, 0.84, 100.0)
+BASELINE_STEPS, FOLDS, MAX_REGIMES, MAX_SDS = 30, 5, 12, 12.0
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Units laid end to end, in order of time."""
+
+    values: ndarray
+    """[steps, columns]"""
+    age: ndarray
+    rul: ndarray
+    """Uncapped, and NaN for a unit that has not failed."""
+    lengths: ndarray
+
+    @property
+    def last(self) -> ndarray:
+        return np.cumsum(self.lengths) - 1
+
+    def take(self, units: ndarray) -> "Fleet":
+        """`units` is a mask."""
+        rows = np.repeat(units, self.lengths)
+        return Fleet(self.values[rows], self.age[rows], self.rul[rows], self.lengths[units])
+
+    def median_life(self) -> float:
+        """Kaplan–Meier's, or the longest life seen while more than half of the units are still alive."""
+        failed = np.isfinite(self.rul[self.last])
+        lives = self.age[self.last] + np.nan_to_num(self.rul[self.last])
+        order = np.lexsort((~failed, lives))
+        surviving = np.cumprod(1 - failed[order] / np.arange(len(lives), 0, -1))
+        return float(lives[order][min(np.count_nonzero(surviving > 0.5 + 1e-9), len(lives) - 1)])
+
+
+@dataclass(frozen=True)
+class Options:
+    cap: float
+    features: str = "history"
+    holdout: float = 0.0
+    cmapss: bool = False
+    """The first three columns are NASA's settings, the first of which tells the regime."""
+
+
+@dataclass(frozen=True)
+class Scaler:
+    regime_column: int
+    regimes: list[float]
+    """Each regime's value in that column."""
+    mean: list[list[float]]
+    """[regime, column]"""
+    sd: list[list[float]]
+    columns: list[int]
+    life: float
+    features: str
+
+
+def _regime_of(values: ndarray, regimes: list[float]) -> ndarray:
+    return np.searchsorted(np.convolve(regimes, [0.5, 0.5], "full")[1:-1], values)
+
+
+def find_regimes(fleet: Fleet) -> tuple[int, list[float]]:
+    """The column that switches to and fro between a few levels and so explains most of the others, if there is one."""
+    sample = np.nan_to_num(fleet.values[:50_000].astype(np.float64))
+    sample_sd = sample.std(0)
+    standard = (sample - sample.mean(0))[:, sample_sd > 0] / sample_sd[sample_sd > 0]
+    units = np.count_nonzero(starts_of(fleet.lengths) < len(sample))
+    best: tuple[float, int, list[float]] = (0.25, 0, [0.0])
+    for column, values in enumerate(sample.T):
+        ordered, span = np.sort(values), np.ptp(values)
+        levels = np.split(ordered, np.flatnonzero(np.diff(ordered) > 0.02 * span) + 1)
+        if not 2 <= len(levels) <= MAX_REGIMES or any(len(v) < 30 or v.std() > 0.05 * span for v in levels):
+            continue
+        regimes = [float(level.mean()) for level in levels]
+        regime = _regime_of(values, regimes)
+        # Wear moves a coarse sensor through its levels too, but one way; and noise explains nothing of a sudden jump.
+        switched = np.flatnonzero(np.diff(regime))
+        if len(switched) < 3 * units:
+            continue
+        means = np.stack([standard[regime == index].mean(0) for index in range(len(regimes))])
+        jumps = [np.square(np.diff(v, axis=0)[switched]).mean(0) for v in (standard, standard - means[regime])]
+        explained = (1 - jumps[1] / np.maximum(jumps[0], 1e-12)).clip(0).sum() - 1
+        share = explained / max(standard.shape[1] - 1, 1)
+        if share > best[0] + 1e-3:
+            best = (share, column, regimes)
+    return best[1:]
+
+
+def fit_scaler(fleet: Fleet, options: Options) -> Scaler:
+    column, regimes = (0, np.unique(fleet.values[:, 0].round()).tolist()) if options.cmapss else find_regimes(fleet)
+    regime = _regime_of(fleet.values[:, column], regimes)
+    mean, sd = np.zeros((2, len(regimes), fleet.values.shape[1]))
+    for index in range(len(regimes)):
+        rows = np.flatnonzero(regime == index)
+        for each, values in enumerate(fleet.values.T):
+            known = values[rows].astype(np.float64)
+            known = known[np.isfinite(known)]
+            if known.size and np.ptp(known):
+                mean[index, each], sd[index, each] = known.mean(), known.std()
+    if options.cmapss:
+        # Within a regime the settings are mere noise, which standardising would blow up to the size of a signal.
+        mean[:, :3], sd[:, :3] = 0, CMAPSS_SETTING_RANGES
+    first = 3 if options.cmapss and options.features == "history" else 0
+    columns = [each for each in range(first, sd.shape[1]) if sd[:, each].any()]
+    life = CMAPSS_LIFE if options.cmapss else fleet.median_life()
+    return Scaler(column, regimes, mean.tolist(), sd.tolist(), columns, life, options.features)
+
+
+def inputs_of(fleet: Fleet, scaler: Scaler) -> ndarray:
+    """Each column's drift from its baseline, that baseline, and age. The baseline is the mean of the first steps."""
+    regime = _regime_of(fleet.values[:, scaler.regime_column], scaler.regimes)
+    mean, sd = np.array(scaler.mean), np.array(scaler.sd)
+    count, history = len(scaler.columns), scaler.features == "history"
+    inputs = np.empty((len(regime), 2 * count + 1 if history else count), np.float32)
+    start = np.repeat(starts_of(fleet.lengths), fleet.lengths)
+    seen = np.minimum(positions_in(fleet.lengths) + 1, BASELINE_STEPS)
+    early = np.minimum(starts_of(fleet.lengths)[:, None] + np.arange(BASELINE_STEPS), len(start) - 1)
+    baseline_at = np.repeat(np.arange(len(fleet.lengths)) * BASELINE_STEPS, fleet.lengths) + seen - 1
+    for place, column in enumerate(scaler.columns):
+        spread = np.where(sd[:, column] > 0, sd[:, column], np.inf)
+        standard = np.nan_to_num((fleet.values[:, column] - mean[regime, column]) / spread[regime]).clip(
+            -MAX_SDS, MAX_SDS
+        )
+        if history:
+            inputs[:, count + place] = baseline = standard[early].cumsum(1).ravel()[baseline_at] / seen
+            standard -= baseline
+        inputs[:, place] = standard
+    if history:
+        inputs[:, -1] = fleet.age / scaler.life
+    return inputs
+
+
+def _labels(fleet: Fleet, cap: float) -> tuple[ndarray, ndarray]:
+    """The capped RUL where it is known, which includes steps a cap or more before a last record; and the time to it."""
+    at_least = np.where(np.isnan(fleet.rul), np.repeat(fleet.age[fleet.last], fleet.lengths) - fleet.age, np.nan)
+    return np.where(at_least >= cap * (1 - 1e-9), cap, np.minimum(fleet.rul, cap)), at_least
+
+
+def _by_age(train: Fleet, cap: float) -> tuple[ndarray, ndarray]:
+    """At each of a grid of ages, the mean capped RUL of the training units that reached it."""
+    left, last_age = train.rul[train.last], train.age[train.last]
+    lives = last_age + np.nan_to_num(left)
+    ages = np.linspace(0, lives.max(), 513)
+    remaining = lives - ages[:, None]
+    known = np.where(np.isnan(left), remaining >= cap, remaining >= 0)
+    return ages, np.where(known, remaining.clip(0, cap), 0).sum(1) / np.maximum(known.sum(1), 1)
+
+
+def _dealt(fleet: Fleet) -> ndarray:
+    """A fixed shuffled rank for each unit, failed ones first, so that any even deal gives each part its failures."""
+    shuffle = np.random.default_rng(0).permutation(len(fleet.lengths))
+    return np.argsort(np.lexsort((shuffle, np.isnan(fleet.rul[fleet.last]))))
+
+
+def tested_units(fleet: Fleet, index: int) -> ndarray:
+    """Without a test file, the failed units that fold `index` scores."""
+    return (_dealt(fleet) % FOLDS == index) & np.isfinite(fleet.rul[fleet.last])
+
+
+def make_fold(train: Fleet, test: Fleet | None, options: Options, layout: dict[str, Any], index: int) -> Fold:
+    if test is None:
+        train, test = train.take(_dealt(train) % FOLDS != index), train.take(tested_units(train, index))
+    held = None
+    if options.holdout:
+        chosen = np.diff(np.ceil(np.arange(len(train.lengths) + 1) * options.holdout - 1e-9))[_dealt(train)] > 0
+        train, held = train.take(~chosen), train.take(chosen)
+    scaler = fit_scaler(train, options)
+    constant, by_age = np.nanmean(_labels(train, options.cap)[0]), _by_age(train, options.cap)
+
+    def sequences(fleet: Fleet) -> Sequences:
+        target, at_least = _labels(fleet, options.cap)
+        baselines = {"constant": np.full(len(target), constant), "age": np.interp(fleet.age, *by_age)}
+        return Sequences(inputs_of(fleet, scaler), target, fleet.lengths, baselines, at_least)
+
+    unanswered = replace(sequences(test), target=np.full(len(test.age), np.nan), at_least=None)
+    preparation = {"layout": layout, "scaler": asdict(scaler)}
+    return Fold(sequences(train), sequences(held) if held else None, unanswered, preparation)
+
+
+def fleet_problem(train: Fleet, test: Fleet | None, options: Options, layout: dict[str, Any]) -> Problem:
+    key = digest(*vars(train).values(), *(vars(test).values() if test else ()), asdict(options), layout)
+    if test:
+        test = replace(test, rul=np.full(len(test.rul), np.nan))
+    fold = partial(make_fold, train, test, options, layout)
+    return Problem(key, "fleet", options.cap / CMAPSS_CAP, options.cap, 1 if test else FOLDS, fold)

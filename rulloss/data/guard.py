@@ -1,0 +1,94 @@
+"""What a model has seen. It answers as confidently for records that it can't judge, so those are refused."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from rulloss.data.columns import as_records
+from rulloss.data.dataset import INPUT, Dataset
+from rulloss.errors import UserError
+
+LATE_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Seen:
+    """It is stored with each run, since the dataset may be replaced."""
+
+    ranges: dict[str, list[float]] = field(default_factory=dict)
+    """The lowest and highest value of each numeric input, and of a series' target."""
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    needed: list[str] = field(default_factory=list)
+    """The columns that mostly had a value."""
+    latest_start: float | None = None
+    """For units whose clocks all start at one reading, the latest first time that still counts as that."""
+
+
+def seen_in(dataset: Dataset) -> Seen:
+    """Nothing for OMNI, whose reader knows its quantities."""
+    if dataset.table == "omni":
+        return Seen()
+    rows, fleet = as_records(dataset), dataset.kind == "fleet"
+    columns = [c for c in rows if (c.name.startswith(INPUT) or (c.name == "target" and not fleet)) and c.count()]
+    latest_start, slack = None, LATE_STEPS * dataset.shape.step
+    if fleet and not dataset.shape.dated:
+        starts = rows.group_by("split", "unit").agg(pl.col("time").min())["time"].to_numpy()
+        latest_start = float(starts.max() + slack) if np.ptp(starts) <= slack else None
+    return Seen(
+        {c.name: [c.min(), c.max()] for c in columns if c.dtype != pl.String},  # type: ignore[list-item]
+        {c.name: c.drop_nulls().unique().sort().to_list() for c in columns if c.dtype == pl.String},
+        [c.name for c in columns if c.count() > len(rows) / 2],
+        latest_start,
+    )
+
+
+def name_of(column: str, dataset: Dataset) -> str:
+    """As the user's file has it."""
+    return column.removeprefix(INPUT) if column != "target" else dataset.source.target or dataset.source.rul or column
+
+
+def far_outside(values: pl.Series, low: float, high: float) -> bool:
+    """Whether the typical value is more than half the range beyond it, as after a change of unit."""
+    middle, room = values.median(), (high - low) / 2
+    return low < high and middle is not None and not low - room <= middle <= high + room  # type: ignore[operator]
+
+
+def refuse_unlike(rows: pl.DataFrame, seen: Seen, dataset: Dataset, file: str) -> None:
+    """`dataset` is the run's own description of it."""
+    for column in rows:
+        name, values = name_of(column.name, dataset), column.drop_nulls()
+        if values.is_empty() and column.name in seen.needed:
+            raise UserError(f"{file}: '{name}' is empty, and the model needs it.")
+        if column.name in seen.categories and len(new := values.filter(~values.is_in(seen.categories[column.name]))):
+            raise UserError(f"{file}: '{name}' is '{new[0]}', which this run never had. Train with such rows first.")
+        if column.name in seen.ranges and far_outside(values, *seen.ranges[column.name]):
+            low, high = seen.ranges[column.name]
+            raise UserError(
+                f"{file}: '{name}' is typically {np.median(values):.6g}, but ranged from {low:.6g} to {high:.6g} in "
+                f"{dataset.name} when this run was trained. Is it in another unit?"
+            )
+    if seen.latest_start is not None:
+        _refuse_late(_starts(rows).filter(pl.col("start") > seen.latest_start), file)
+
+
+def refuse_cut_lives(rows: pl.DataFrame, on_record: Dataset, file: str) -> None:
+    """For a dated fleet, where a unit's true start is known only if its life is on record."""
+    time, start, first = pl.col("time"), pl.col("start"), pl.col("first")
+    lives = on_record.rows.group_by("split", "unit").agg(
+        first=time.min(), end=pl.when(pl.col("target").count() > 0).then(time.max())
+    )
+    within = (start > first + LATE_STEPS * on_record.shape.step) & (start <= pl.col("end").fill_null(np.inf))
+    both = _starts(rows).join(lives, "unit", maintain_order="left")
+    _refuse_late(both.filter(within & ~(start == first).any().over("unit")), file)
+
+
+def _starts(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.group_by("unit", maintain_order=True).agg(start=pl.col("time").min())
+
+
+def _refuse_late(late: pl.DataFrame, file: str) -> None:
+    if len(late):
+        raise UserError(
+            f"{file}: the rows of unit '{late['unit'][0]}' start late in its life. Give each unit's whole history."
+        )

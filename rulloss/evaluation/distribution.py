@@ -1,0 +1,75 @@
+"""A target's distribution, and the lean that it predicts for each loss."""
+
+import numpy as np
+
+from rulloss.data.sequences import Prepared
+from rulloss.evaluation.trials import Arms, Row, matrices
+from rulloss.losses.loss import Loss
+from rulloss.scoring import inference
+from rulloss.training.health import best_constant
+
+BINS, NO_LEAN = 50, 0.02
+
+
+def skewness(values: np.ndarray) -> float:
+    standard = (values - values.mean()) / values.std()
+    return float(np.mean(standard * standard * standard))
+
+
+def masses(values: np.ndarray) -> np.ndarray:
+    """The shares below, within and above mean ± SD."""
+    mean, sd = values.mean(), values.std()
+    below, above = np.mean(values < mean - sd), np.mean(values > mean + sd)
+    return np.array([below, 1 - below - above, above])
+
+
+def _gaussian(x: np.ndarray, mean: np.ndarray | float, sd: np.ndarray | float) -> np.ndarray:
+    return np.exp(-0.5 * ((x - mean) / sd) ** 2) / (sd * np.sqrt(2 * np.pi))
+
+
+def _two_gaussians(centres: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The density of a mixture fitted to the histogram by expectation-maximisation, from a split at the median."""
+    lower = np.cumsum(counts) <= counts.sum() / 2
+    belongs = 0.05 + 0.9 * np.stack([lower, ~lower])
+    for _ in range(200):
+        mass = belongs * counts
+        total = mass.sum(1, keepdims=True)
+        mean = (mass * centres).sum(1, keepdims=True) / total
+        sd = np.sqrt((mass * (centres - mean) ** 2).sum(1, keepdims=True) / total).clip((centres[1] - centres[0]) / 2)
+        parts = total / counts.sum() * _gaussian(centres, mean, sd) + 1e-300
+        belongs = parts / parts.sum(0)
+    return parts.sum(0)
+
+
+def described(values: np.ndarray) -> Row:
+    # Whole bins of a target that comes in steps, or the histogram would be a comb.
+    distinct = np.unique(values)
+    step = np.diff(distinct).min()
+    width = step * np.ceil(np.ptp(values) / BINS / step)
+    edges = distinct[-1] + step / 2 - width * np.arange(np.ceil((np.ptp(values) + step) / width) + 1)[::-1]
+    density = np.histogram(values, edges, density=True)[0]
+    centres = edges[:-1] + width / 2
+    return dict(zip(("below", "within", "above"), masses(values).tolist(), strict=True)) | {
+        "mean": float(values.mean()),
+        "sd": float(values.std()),
+        "median": float(np.median(values)),
+        "skewness": skewness(values),
+        "excess_kurtosis": float(np.mean(((values - values.mean()) / values.std()) ** 4) - 3),
+        "bin_centres": centres.tolist(),
+        "density": density.tolist(),
+        "gaussian": _gaussian(centres, values.mean(), values.std()).tolist(),
+        "two_gaussians": _two_gaussians(centres, density).tolist(),
+    }
+
+
+def lean(loss: Loss, prepared: Prepared, arms: Arms) -> Row:
+    """The constant that the loss would pick, less the mean, beside the bias that its runs have."""
+    targets = prepared.training_targets
+    constant = best_constant(loss.bound(prepared.problem.scale), targets)
+    offset = constant - float(targets.mean())
+    expected = "none" if abs(offset) < NO_LEAN * targets.std() else "high" if offset > 0 else "low"
+    row = {"loss": loss.label, "best_constant": constant, "lean": offset, "expected": expected}
+    if biases := matrices([arms[loss.label]], "bias"):
+        bias = inference.estimate(biases[0], prepared.answers.kind == "series")
+        row |= {"bias": bias.mean, "bias_low": bias.low, "bias_high": bias.high}
+    return row

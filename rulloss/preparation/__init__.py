@@ -1,1 +1,0 @@
-"""From a dataset's rows to sequences. All that is learnt here is learnt from training rows alone."""

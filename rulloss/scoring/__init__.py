@@ -1,0 +1,1 @@
+"""Metrics, the comparison test and prediction intervals."""

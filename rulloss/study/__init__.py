@@ -1,0 +1,1 @@
+"""From a study as it is written to its runs."""
