@@ -134,7 +134,7 @@ def sql(query: str, /, *, csv: Csv = False, store: StoreDir = DEFAULT_STORE) -> 
         query: In DuckDB's SQL.
     """
     from rulloss.report.formats import write_csv
-    from rulloss.storage.catalog import Database, with_repairs
+    from rulloss.storage.catalog import Database, queried
 
     printing = False
 
@@ -149,7 +149,7 @@ def sql(query: str, /, *, csv: Csv = False, store: StoreDir = DEFAULT_STORE) -> 
             relation.show(max_rows=200, max_width=None if sys.stdout.isatty() else 10_000)
 
     with _reading(store) as opened:
-        with_repairs(opened, show, may_repeat=lambda: not printing)
+        queried(opened, show, may_repeat=lambda: not printing)
 
 
 @app.command
@@ -176,15 +176,13 @@ def report(study_id: str = "", /, *, store: StoreDir = DEFAULT_STORE) -> None:
     from rulloss.flows import console
     from rulloss.report import formats
     from rulloss.report.document import document
-    from rulloss.storage import repair, reports, studies
-    from rulloss.storage.catalog import tell
+    from rulloss.storage import reports, studies
+    from rulloss.storage.catalog import with_repairs
 
     with _reading(store) as opened:
-        tell(repair.mend_studies(opened))
-        if not (study_id := study_id or max(studies.analysed(opened), default="")):
-            raise UserError("No study has finished in this store. Start one with `rulloss run`.")
-        files = formats.files(document(reports.load_findings(opened, study_id)))
-        console.verdicts(opened, study_id, reports.save(opened, study_id, files))
+        found = with_repairs(opened, lambda: reports.load_findings(opened, study_id or studies.latest(opened)))
+        study_id = found.study["study_id"]
+        console.verdicts(opened, study_id, reports.save(opened, study_id, formats.files(document(found))))
 
 
 @app.command(name="list")
@@ -337,13 +335,11 @@ def prune(
         dry_run: Only list what would go.
     """
     from rulloss.flows import console
-    from rulloss.storage import repair
-    from rulloss.storage.catalog import tell
+    from rulloss.storage.catalog import with_repairs
     from rulloss.storage.prune import prune, to_forget
 
     with _reading(store) as opened:
-        tell(repair.mend_studies(opened))
-        console.pruned(prune(opened, keep, days, dry_run), dry_run)
+        console.pruned(with_repairs(opened, lambda: prune(opened, keep, days, dry_run)), dry_run)
         if to_forget(opened) and not dry_run:
             from rulloss.flows.launch import flow_session
 

@@ -14,10 +14,10 @@ Listing = tuple[list[str], list[list[str]]]
 def _datasets(store: Store) -> Listing:
     stored = {}
     if store.exists():
-        from rulloss.storage.catalog import open_store, with_repairs
+        from rulloss.storage.catalog import open_store, queried
 
         query = "SELECT dataset, kind, units, rows, source FROM datasets ORDER BY ALL"
-        rows = with_repairs(open_store(store), lambda database: database.sql(query).fetchall())
+        rows = queried(open_store(store), lambda database: database.sql(query).fetchall())
         stored = {
             name: (f"{size:,} rows" + (f", {units:,} units" if kind == "fleet" else ""), f"A {kind}, from {source}")
             for name, kind, units, size, source in rows

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import logging
+import re
 import shutil
 import tempfile
 import time
@@ -17,9 +18,10 @@ import rulloss
 from rulloss.errors import UserError
 from rulloss.storage import repair
 from rulloss.storage.paths import listable, writable
-from rulloss.storage.store import Store, abandoned, locked
+from rulloss.storage.store import Damaged, Store, abandoned, locked
 
 _ABANDONED_AFTER = 3600
+_OF_A_FILE = re.compile(r"(?i)parquet|TProtocol|thrift|zstd|snappy|corrupt|IO Error")
 Database = duckdb.DuckDBPyConnection
 T = TypeVar("T")
 
@@ -155,17 +157,23 @@ def connect(store: Store) -> Iterator[Database]:
             raise UserError(str(error)) from None
 
 
-def with_repairs(store: Store, work: Callable[[Database], T], may_repeat: Callable[[], bool] = lambda: True) -> T:
+def with_repairs(store: Store, work: Callable[[], T], may_repeat: Callable[[], bool] = lambda: True) -> T:
     """If the work stumbles over a damaged file, that is set aside and the work done again."""
     try:
-        with connect(store) as database:
-            return work(database)
+        return work()
     except UserError as error:
         repairs = []
-        if ".parquet" in str(error):
+        if isinstance(error, Damaged) or _OF_A_FILE.search(str(error)):
             with suppress(OSError):
-                tell(repairs := repair.mend(store))
+                tell(repairs := repair.mend(store, thorough=True))
         if not (repairs and may_repeat()):
             raise
-    with connect(store) as database:
-        return work(database)
+    return work()
+
+
+def queried(store: Store, work: Callable[[Database], T], may_repeat: Callable[[], bool] = lambda: True) -> T:
+    def attempt() -> T:
+        with connect(store) as database:
+            return work(database)
+
+    return with_repairs(store, attempt, may_repeat)

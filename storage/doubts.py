@@ -13,6 +13,8 @@ from rulloss.wording import counted, listed
 
 SMALLEST_WINDOW = 0.5
 """Of the stored rows. A moving window that shrinks further is more likely half written."""
+LARGEST_REVISION = 1.5
+"""A column whose typical value is revised by a larger factor has more likely changed its unit."""
 
 
 class Doubtful(UserError):
@@ -51,7 +53,9 @@ def _lost_values(stored: Dataset, old: pl.DataFrame, new: pl.DataFrame, keys: li
             return f"{counted(count, 'row')} lost " + ("their unit's failure" if life else f"the value of '{name}'")
         if not life and before.dtype.is_numeric() and before.count():
             known = before.is_not_null()
-            if far_outside(now.filter(known), before.min(), before.max()):  # type: ignore[arg-type]
+            ratio = float((now / before).filter(before != 0).median() or 1)  # type: ignore[arg-type]
+            rescaled = not 1 / LARGEST_REVISION < ratio < LARGEST_REVISION
+            if rescaled or far_outside(now.filter(known), before.min(), before.max()):  # type: ignore[arg-type]
                 return f"the same rows had a typical '{name}' of {before.median():.6g}, and now {now.median():.6g}"  # type: ignore[str-bytes-safe]
     return ""
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from rulloss.errors import UserError
-from rulloss.storage.catalog import Database, with_repairs
+from rulloss.storage.catalog import Database, queried
 from rulloss.storage.paths import writable
 from rulloss.storage.schema import VIEWS
 from rulloss.storage.store import Store
@@ -34,5 +34,5 @@ def export(store: Store, target: Path) -> None:
         )
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         with writable(draft := Path(folder, "export.duckdb")) as file:
-            with_repairs(store, partial(_copy_views, file))
+            queried(store, partial(_copy_views, file))
         draft.rename(target)

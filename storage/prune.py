@@ -10,7 +10,7 @@ from pathlib import Path
 from rulloss.errors import UserError
 from rulloss.evaluation.trials import Row
 from rulloss.storage import reports, studies
-from rulloss.storage.repair import RUN_FILES
+from rulloss.storage.repair import RUN_FILES, lost_results
 from rulloss.storage.store import Store, is_held, locked
 
 _STUDY_FILES = ("study.parquet", "results-*.parquet", "analysis/*.parquet")
@@ -74,6 +74,9 @@ def prune(store: Store, keep: int, days: float, dry_run: bool) -> Pruned:
             raise UserError("A study is running, and may be about to reuse an old run. Prune when it has ended.")
         old, kept = _old_and_kept(store, keep, days)
         used = {run_id for execution in kept for run_id in execution.run_ids}
+        if any(lost_results(execution.state["warnings"]) for execution in kept):
+            # Any run may be one of its own.
+            used = set(store.run_ids())
         # A young run that no study names is from one that was killed, and will be reused when that is run again.
         oldest_kept = time.time() - timedelta(days).total_seconds()
         run_ids = [

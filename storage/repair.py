@@ -1,4 +1,4 @@
-"""Files that were cut, as by a failed copy. They move to damaged/, so that all the rest can be used.
+"""Files that were cut or garbled, as by a failed copy. They move to damaged/, so that all the rest can be used.
 
 Each function returns a message for each thing that it mended.
 """
@@ -7,13 +7,20 @@ import json
 import os
 from pathlib import Path
 
-from rulloss.storage.store import EMPTY, FORMAT, Store
+from rulloss.storage.store import EMPTY, FORMAT, Damaged, Store
 
 RUN_FILES = ("run.json", "weights.safetensors", "epochs.parquet", "predictions.parquet")
 
 
-def is_whole(file: Path) -> bool:
-    """By its frame alone, which is quick."""
+def is_whole(file: Path, thorough: bool = False) -> bool:
+    """By its frame alone, which is quick, or by reading all of it."""
+    if thorough and file.suffix == ".parquet":
+        from rulloss.storage import parquet
+
+        try:
+            parquet.read(file)
+        except Damaged:
+            return False
     try:
         with file.open("rb") as handle:
             if file.suffix == ".parquet":
@@ -32,10 +39,10 @@ def is_whole(file: Path) -> bool:
     return True
 
 
-def damage_in_run(store: Store, run_id: str) -> Path | None:
+def damage_in_run(store: Store, run_id: str, thorough: bool = False) -> Path | None:
     folder = store.run(run_id)
     files = [*(folder / name for name in RUN_FILES), *folder.glob("tuning.parquet")]
-    return next((file for file in files if not is_whole(file)), None)
+    return next((file for file in files if not is_whole(file, thorough)), None)
 
 
 def set_run_aside(store: Store, run_id: str, file: Path) -> str:
@@ -50,52 +57,57 @@ def mend_marker(store: Store) -> list[str]:
     return [f"{store.marker} was damaged, and has been written again."]
 
 
-def mend_states(store: Store) -> list[str]:
+def mend_states(store: Store, thorough: bool = False) -> list[str]:
     messages = []
     for study_id in store.study_ids():
-        if not is_whole(store.study(study_id) / "study.parquet"):
+        if not is_whole(store.study(study_id) / "study.parquet", thorough):
             from rulloss.storage.studies import restore_state
 
-            messages += _mend_tables(store, study_id)
-            restore_state(store, study_id)
+            messages += (lost := _mend_tables(store, study_id, thorough=True))
+            restore_state(store, study_id, lost)
             messages.append(
                 f"The record of the study {study_id} was damaged. Its results are kept, but not its name and settings."
             )
     return messages
 
 
-def _mend_tables(store: Store, study_id: str) -> list[str]:
+def _mend_tables(store: Store, study_id: str, thorough: bool) -> list[str]:
     folder = store.study(study_id)
     return [
         f"The study {study_id} had a damaged {file.name}, now {store.set_aside(file)}. Run it again for those rows."
         for file in [*folder.glob("results-*.parquet"), *folder.glob("analysis/*.parquet")]
-        if not is_whole(file) and file.exists()
+        if not is_whole(file, thorough) and file.exists()
     ]
 
 
-def mend_studies(store: Store) -> list[str]:
+def lost_results(warnings: list[str]) -> bool:
+    """Whether the study with these warnings no longer names all of its runs."""
+    return any("had a damaged results-" in warning for warning in warnings)
+
+
+def mend_studies(store: Store, thorough: bool = False) -> list[str]:
     from rulloss.storage.studies import add_warnings
 
-    messages = mend_states(store)
+    messages = mend_states(store, thorough)
     for study_id in store.study_ids():
-        if lost := _mend_tables(store, study_id):
+        if lost := _mend_tables(store, study_id, thorough):
             add_warnings(store, study_id, lost)
             messages += lost
     return messages
 
 
-def mend(store: Store) -> list[str]:
+def mend(store: Store, thorough: bool = False) -> list[str]:
     from rulloss.storage.views import write_empty_files
 
-    messages = mend_studies(store)
+    messages = mend_studies(store, thorough)
     for run_id in store.run_ids():
-        if file := damage_in_run(store, run_id):
+        if file := damage_in_run(store, run_id, thorough):
             messages.append(f"{set_run_aside(store, run_id, file)} Running its study again trains it again.")
     for name, file in store.dataset_files().items():
-        if not is_whole(file):
+        if not is_whole(file, thorough):
             messages.append(f"The dataset {name} was damaged, and moved to {store.set_aside(file)}. Ingest it again.")
     empty = [*store.root.glob(f"*/*{EMPTY}/**/*.parquet"), *store.root.glob(f"data/*/{EMPTY}.parquet")]
-    if not all(map(is_whole, empty)):
+    if not all(is_whole(file, thorough) for file in empty):
         write_empty_files(store)
         messages.append(f"A file named {EMPTY} was damaged, and has been written again.")
     return messages

@@ -117,15 +117,19 @@ class Store:
     def dataset_files(self) -> dict[str, Path]:
         return {file.stem: file for file in sorted(self.root.glob("data/*/*.parquet")) if file.stem != EMPTY}
 
+    def lost_datasets(self) -> dict[str, Path]:
+        """Those that were set aside as damaged, and have not been ingested since."""
+        stored = self.dataset_files()
+        return {file.stem: file for file in self.root.glob("damaged/*/data/*/*.parquet") if file.stem not in stored}
+
     def run_ids(self) -> list[str]:
         found = (folder.name.removeprefix("run_id=") for folder in self.root.glob("runs/run_id=*/"))
         return sorted(run_id for run_id in found if run_id != EMPTY)
 
     def study_ids(self) -> list[str]:
         """Oldest first."""
-        return sorted(
-            file.parent.name for file in self.root.glob("studies/*/study.parquet") if file.parent.name != EMPTY
-        )
+        folders = (folder for folder in self.root.glob("studies/*/") if folder.name != EMPTY)
+        return sorted(f.name for f in folders if (f / "study.parquet").exists() or any(f.glob("results-*.parquet")))
 
     def format(self) -> int | None:
         """None if the marker does not say."""
@@ -176,7 +180,7 @@ class Store:
 
     def set_aside(self, damaged: Path) -> Path:
         """Out of the views' sight, but not destroyed. Returns where it now is."""
-        target = self.root / "damaged" / uuid.uuid4().hex[:6] / damaged.name
+        target = self.root / "damaged" / uuid.uuid4().hex[:6] / damaged.relative_to(self.root)
         target.parent.mkdir(parents=True)
         # Another process may have found it first.
         with suppress(FileNotFoundError):

@@ -53,7 +53,7 @@ def add_warnings(store: Store, study_id: str, warnings: Sequence[str]) -> None:
     _set_state(store, row | {"warnings": [*row["warnings"], *warnings]})
 
 
-def restore_state(store: Store, study_id: str) -> None:
+def restore_state(store: Store, study_id: str, warnings: Sequence[str]) -> None:
     """From the rest of its folder."""
     started_at = datetime.strptime(study_id[:15], "%Y%m%d-%H%M%S")
     warning = "The record of this study was damaged. Its name, its settings and its own warnings are lost."
@@ -61,7 +61,7 @@ def restore_state(store: Store, study_id: str) -> None:
     simulated = runs["dataset"].is_in(SIMULATED).any()
     row = {"study_id": study_id, "name": "unknown", "started_at": started_at, "simulated": simulated, "notes": []}
     status = "failed" if "failed" in runs["status"] else "completed" if study_id in analysed(store) else "crashed"
-    warnings = [warning, *(["SIMULATED DATA was used."] if simulated else [])]
+    warnings = [warning, *warnings, *(["SIMULATED DATA was used."] if simulated else [])]
     _set_state(store, row | _counts(runs) | {"status": status, "warnings": warnings})
 
 
@@ -102,6 +102,12 @@ def analysed(store: Store) -> list[str]:
     """Every analysis has these two tables, unless they were damaged."""
     needed = [Path("analysis", f"{name}.parquet") for name in ("summary", "study_datasets")]
     return [each for each in store.study_ids() if all((store.study(each) / file).exists() for file in needed)]
+
+
+def latest(store: Store) -> str:
+    if not (finished := analysed(store)):
+        raise UserError("No study has finished in this store. Start one with `rulloss run`.")
+    return finished[-1]
 
 
 def analysis(store: Store, study_id: str) -> dict[str, pl.DataFrame]:

@@ -8,7 +8,7 @@ from distributed import Client
 
 from rulloss.engine.gpus import Gpu, probed_gpus
 from rulloss.errors import UserError
-from rulloss.plugins.loading import pickled
+from rulloss.plugins.sending import pickled
 from rulloss.study.rehearsal import Rehearsal, rehearse
 from rulloss.tasks.worker import own_gpus, rehearse_sent
 from rulloss.training.recipe import environment

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from distributed import Client, Future, KilledWorker
 
-from rulloss.plugins.loading import pickled
+from rulloss.plugins.sending import pickled
 from rulloss.study.packs import Pack
 from rulloss.tasks.compute import Compute
 from rulloss.tasks.scheduler import Janitor

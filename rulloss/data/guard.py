@@ -23,6 +23,17 @@ class Seen:
     """The columns that mostly had a value."""
     latest_start: float | None = None
     """For units whose clocks all start at one reading, the latest first time that still counts as that."""
+    small: dict[str, float] = field(default_factory=dict)
+    """For the columns of `ranges`, the size that three in four of their values exceed, zeros apart."""
+
+
+def _sizes(values: pl.Series) -> pl.Series:
+    return values.filter(values != 0).abs()
+
+
+def _dwarfed(values: pl.Series, small: float) -> bool:
+    """Whether values that do vary are all under a twentieth of what was small, as in kW after W. No range would tell."""
+    return float(values.abs().max() or 0) < small / 20 and _sizes(values).n_unique() >= 5  # type: ignore[arg-type]
 
 
 def seen_in(dataset: Dataset) -> Seen:
@@ -40,6 +51,11 @@ def seen_in(dataset: Dataset) -> Seen:
         {c.name: c.drop_nulls().unique().sort().to_list() for c in columns if c.dtype == pl.String},
         [c.name for c in columns if c.count() > len(rows) / 2],
         latest_start,
+        {
+            c.name: _sizes(c.gather_every(len(c) // 50_000 + 1)).quantile(0.25) or 0.0
+            for c in columns
+            if c.dtype != pl.String
+        },
     )
 
 
@@ -62,8 +78,10 @@ def refuse_unlike(rows: pl.DataFrame, seen: Seen, dataset: Dataset, file: str) -
             raise UserError(f"{file}: '{name}' is empty, and the model needs it.")
         if column.name in seen.categories and len(new := values.filter(~values.is_in(seen.categories[column.name]))):
             raise UserError(f"{file}: '{name}' is '{new[0]}', which this run never had. Train with such rows first.")
-        if column.name in seen.ranges and far_outside(values, *seen.ranges[column.name]):
-            low, high = seen.ranges[column.name]
+        if column.name not in seen.ranges:
+            continue
+        low, high = seen.ranges[column.name]
+        if far_outside(values, low, high) or _dwarfed(values, seen.small.get(column.name, 0)):
             raise UserError(
                 f"{file}: '{name}' is typically {np.median(values):.6g}, but ranged from {low:.6g} to {high:.6g} in "
                 f"{dataset.name} when this run was trained. Is it in another unit?"

@@ -120,6 +120,9 @@ class _Gatherer:
                 raise Unavailable(f"{damage.file} is damaged. Restore it from a backup, or ingest it again.") from None
             self.gathered.warnings.append(f"{damage.file} was damaged, so its source was read again.")
             stored = None
+        if stored is None and name not in BUILT_IN:
+            where = self.store.lost_datasets()[name]
+            raise Unavailable(f"{name} was damaged, and moved to {where}. Ingest it again, or delete that file.")
         if stored is None:
             return self.read(_built_in_source(name), stored_name(name))
         try:
@@ -147,9 +150,10 @@ class _Gatherer:
 
 def gather(study: Study, store: Store, places: Places, may_simulate: bool) -> Gathered:
     if study.own_datasets:
-        own = [name for name in store.dataset_files() if name not in BUILT_IN]
+        own = [name for name in (*store.dataset_files(), *store.lost_datasets()) if name not in BUILT_IN]
         study = study.on_datasets(list(dict.fromkeys([*study.dataset_names, *own])))
-    known, claimed = dataset_names(store), [name for claim in study.claims for name in claim.datasets]
+    known = [*dataset_names(store), *store.lost_datasets()]
+    claimed = [name for claim in study.claims for name in claim.datasets]
     if strangers := sorted({*study.dataset_names, *claimed} - set(known)):
         raise unknown("dataset", strangers[0], known)
     gatherer, lacking = _Gatherer(study, store, places), {}

@@ -28,7 +28,9 @@ def _is_as_trained(trained: Trained, about: dict[str, Any]) -> bool:
     if "witness" not in about:
         return first_release.model_code(model.text, model.name) == about["model_code"]
     try:
-        now = witness_of(model, trained.settings, trained.seed, trained.weights[0], about["n_inputs"])
+        now = witness_of(
+            model, trained.settings, trained.seed, trained.weights[0], (len(about["witness"]), about["n_inputs"])
+        )
     except Exception:
         # The weights no longer fit it.
         return False

@@ -17,7 +17,8 @@ from rulloss.losses.loss import Elementwise, Loss
 from rulloss.models.model import Model
 from rulloss.parameters import Settings
 from rulloss.plugins.identity import identity
-from rulloss.plugins.loading import pickled, running_own_code
+from rulloss.plugins.loading import running_own_code
+from rulloss.plugins.sending import pickled
 
 
 def _check_pickles(own: Loss | Model, culprit: str) -> None:
@@ -26,14 +27,13 @@ def _check_pickles(own: Loss | Model, culprit: str) -> None:
 
 
 def _behaviour(function: Elementwise, scale: float, targets: np.ndarray) -> str:
-    errors = scale * torch.logspace(-2, 3, 40)[:, None]
-    target = torch.as_tensor(np.quantile(targets, np.linspace(0, 1, 513)), dtype=torch.float32).repeat(40, 1)
-    seen = []
-    for side in (-1, 1):
+    target = torch.as_tensor(np.quantile(targets, np.linspace(0, 1, 513)), dtype=torch.float32)[None]
+    sizes, seen = scale * np.logspace(-2, 3, 40), []
+    for error in (*sizes, *-sizes):
         try:
-            seen.append(digest(function(target + side * errors, target).detach().numpy()))
-        except (ValueError, AssertionError) as refusal:
-            # A loss may refuse predictions this wild, and still train.
+            seen.append(digest(function(target + error, target).detach().numpy()))
+        except Exception as refusal:
+            # A loss may fail on predictions this wild, and still train.
             seen.append(type(refusal).__name__)
     return digest(seen)
 
@@ -76,6 +76,7 @@ def check_model(model: Model, settings: Settings, n_inputs: int) -> tuple[nn.Mod
         if model.built_in:
             return module, ""
         _check_pickles(model, culprit)
+        as_built = identity(module)
         window = getattr(module, "window", None)
         inputs = torch.randn(3, window or 40, n_inputs)
         output, shape = module(inputs), [3] if window else [3, 40]
@@ -86,7 +87,11 @@ def check_model(model: Model, settings: Settings, n_inputs: int) -> tuple[nn.Mod
             raise UserError(f"{culprit} gives values that are not finite.")
         if not output.requires_grad:
             raise UserError(f"{culprit} has no gradient: its output must depend on trainable parameters.")
-        module.train()(inputs).sum().backward()
+        in_training = module.train()(inputs)
+        total = in_training.square().mean()
+        if second_task := getattr(module, "with_second_task", None):
+            total = second_task(total, torch.linspace(0, 125, in_training.numel()))
+        total.backward()
         module.eval()
         # Moved off their initial values, since a layer that starts at zero would hide what flows through it.
         with torch.no_grad():
@@ -103,4 +108,4 @@ def check_model(model: Model, settings: Settings, n_inputs: int) -> tuple[nn.Mod
             others_changed = inputs + torch.tensor([3.0, 0, 3]).view(3, 1, 1)
             if not torch.allclose(module(others_changed)[1], output[1], rtol=1e-4, atol=1e-5):
                 raise UserError(f"{culprit} mixes the units of a batch. Recurrent layers need batch_first=True.")
-    return module, identity([dict(module.state_dict()), output])
+    return module, identity([as_built, in_training, total, output])

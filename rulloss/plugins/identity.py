@@ -9,6 +9,7 @@ import secrets
 import site
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -23,6 +24,7 @@ import torch
 from rulloss.fingerprint import built_in_code_digest, digest
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes)
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _BOOKKEEPING = {
     *("__doc__", "__module__", "__qualname__", "__firstlineno__", "__annotations__", "__dict__", "__weakref__"),
     *("__builtins__", "__file__", "__cached__", "__path__", "__spec__", "__loader__", "__warningregistry__"),
@@ -135,6 +137,8 @@ def _walk(value: Any, met: dict[int, tuple[int, object]]) -> str:
     kind = type(value)
     if kind in _ATOMS:
         return repr(value)
+    if kind in _LOCKS:
+        return kind.__name__
     if kind in (set, frozenset):
         return digest("set", sorted(_walk(each, dict(met)) for each in value))
     if kind is not tuple:

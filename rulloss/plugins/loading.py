@@ -1,17 +1,14 @@
-"""A user's own losses and models: loading their files, and sending their code to workers."""
+"""A user's own losses and models: loading their files."""
 
-import functools
-import io
 import linecache
+import os
 import sys
 import tokenize
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import cloudpickle
 import torch
 
 from rulloss.definitions import registered
@@ -39,10 +36,10 @@ def running_own_code(culprit: str) -> Iterator[None]:
 
 
 @contextmanager
-def _importing_from(folders: list[Path]) -> Iterator[None]:
-    """Modules from these folders are forgotten afterwards. So they are read anew each time, and sent like a plugin."""
-    known, added, caching = set(sys.modules), list(map(str, folders)), sys.dont_write_bytecode
-    sys.path += added
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Modules from the folder are forgotten afterwards, so each plugin gets its own, as they are now."""
+    known, added, caching = set(sys.modules), str(folder) + os.sep, sys.dont_write_bytecode
+    sys.path.append(added)
     # Python takes its cached bytecode for current if an edit kept the file's size and fell in the same second.
     sys.dont_write_bytecode = True
     try:
@@ -50,11 +47,10 @@ def _importing_from(folders: list[Path]) -> Iterator[None]:
     finally:
         sys.dont_write_bytecode = caching
         # By identity, since a plugin may have added its own folder for good.
-        sys.path[:] = [each for each in sys.path if not any(each is ours for ours in added)]
+        sys.path[:] = [each for each in sys.path if each is not added]
         files = {name: getattr(sys.modules[name], "__file__", None) for name in sys.modules.keys() - known}
-        own = [name for name, file in files.items() if file and not is_library(name)]
-        for name in own:
-            if any(Path(str(files[name])).resolve().is_relative_to(folder) for folder in folders):
+        for name, file in [(name, file) for name, file in files.items() if file and not is_library(name)]:
+            if Path(file).resolve().is_relative_to(folder):
                 del sys.modules[name]
 
 
@@ -63,7 +59,7 @@ def _load(file: Path) -> list[tuple[str, str]]:
     if not file.is_file():
         raise UserError(f"There is no plugin file {file}.")
     before = registered()
-    with running_own_code(f"The plugin {file}"):
+    with running_own_code(f"The plugin {file}"), _importing_from(file.parent):
         with tokenize.open(file) as text:
             source = text.read()
         linecache.cache[str(file)] = (len(source), None, source.splitlines(keepends=True), str(file))
@@ -71,36 +67,14 @@ def _load(file: Path) -> list[tuple[str, str]]:
     return [name for name, each in registered().items() if before.get(name) is not each and not each.built_in]
 
 
-def load_plugins(given: Iterable[Path]) -> None:
-    files = list(dict.fromkeys(file.resolve() for file in given))
+def load_plugins(files: Iterable[Path]) -> None:
     homes: dict[tuple[str, str], tuple[Path, str]] = {}
-    with _importing_from([file.parent for file in files]):
-        for file in files:
-            if not (names := _load(file)):
-                raise UserError(
-                    f"{file} registers nothing. Put @rulloss.loss or @rulloss.model above a definition in it."
-                )
-            for name in names:
-                source = registered()[name].text
-                first, its_source = homes.setdefault(name, (file, source))
-                # With the same source, one plugin has imported the other.
-                if its_source != source:
-                    raise UserError(f"Both {first} and {file} register the {' '.join(name)}. Give each its own name.")
-
-
-def _cached(function: Any, parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
-
-
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        # It would be pickled by its name, which leads nowhere on a worker.
-        if isinstance(value, functools._lru_cache_wrapper) and not is_library(value.__module__):
-            return _cached, (value.__wrapped__, value.cache_parameters())
-        return super().reducer_override(value)
-
-
-def pickled(value: object) -> bytes:
-    """With the code of any plugin in it."""
-    _Pickler(data := io.BytesIO()).dump(value)
-    return data.getvalue()
+    for file in dict.fromkeys(file.resolve() for file in files):
+        if not (names := _load(file)):
+            raise UserError(f"{file} registers nothing. Put @rulloss.loss or @rulloss.model above a definition in it.")
+        for name in names:
+            text = registered()[name].text
+            first, its_text = homes.setdefault(name, (file, text))
+            # With the same text, one plugin has imported the other.
+            if its_text != text:
+                raise UserError(f"Both {first} and {file} register the {' '.join(name)}. Give each its own name.")

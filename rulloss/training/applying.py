@@ -9,7 +9,8 @@ from rulloss.models.model import Model
 from rulloss.parameters import Settings
 from rulloss.training.stack import Stack
 
-_WITNESS_STEPS = 300
+WITNESS_STEPS = 300
+"""Or fewer, if no training unit has as many: a model may have a limit."""
 
 
 @torch.random.fork_rng(devices=[])
@@ -24,9 +25,10 @@ def outputs_of(
     return stack.predict(Sequences(inputs, np.full(len(inputs), np.nan), lengths))[0]
 
 
-def witness_of(model: Model, settings: Settings, seed: int, weights: dict[str, Tensor], n_inputs: int) -> list[float]:
+def witness_of(
+    model: Model, settings: Settings, seed: int, weights: dict[str, Tensor], shape: tuple[int, int]
+) -> list[float]:
     """The outputs for fixed inputs. By them `predict` tells whether a user's code is still the model that trained."""
     # NumPy keeps the numbers of this generator the same in every version.
-    inputs = np.random.RandomState(0).normal(0, 2, (_WITNESS_STEPS, n_inputs)).astype(np.float32)
-    outputs = outputs_of(model, settings, seed, weights, inputs, np.array([_WITNESS_STEPS]))
-    return outputs.double().numpy().round(6).tolist()
+    inputs = np.random.RandomState(0).normal(size=shape).astype(np.float32)
+    return outputs_of(model, settings, seed, weights, inputs, np.array(shape[:1])).double().numpy().round(6).tolist()

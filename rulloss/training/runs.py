@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from rulloss.data.sequences import Fold, Problem
-from rulloss.training.applying import witness_of
+from rulloss.training.applying import WITNESS_STEPS, witness_of
 from rulloss.training.censoring import labelled_fold
 from rulloss.training.loop import Fit, fit
 from rulloss.training.recipe import Run, Status
@@ -57,11 +57,11 @@ def train(
         started = time.perf_counter()
         fits: list[list[Fit]] = [[] for _ in runs]
         candidates: list[list[Candidate]] = [[] for _ in runs]
-        preparations, n_inputs = [], []
+        preparations, shapes = [], []
         for index in range(problem.folds):
             fold = labelled_fold(problem, index, device, between_epochs)
             preparations.append(fold.preparation)
-            n_inputs.append(fold.train.inputs.shape[1])
+            shapes.append((min(WITNESS_STEPS, int(fold.train.lengths.max())), fold.train.inputs.shape[1]))
             tried = [
                 _fit_in_memory([_at_rate(run, factor) for run in runs], fold, problem.scale, device, between_epochs)
                 for factor in candidate_factors(runs[0].recipe.tune)
@@ -77,15 +77,15 @@ def train(
                     own_candidates += [Candidate(index, c.learning_rate, c.validation_loss, c is best) for c in own]
         seconds = (time.perf_counter() - started) / len(runs)
         return [
-            Outcome(own, preparations, tried, seconds, n_inputs[0], _witness(run, own[0], n_inputs[0]))
+            Outcome(own, preparations, tried, seconds, shapes[0][1], _witness(run, own[0], shapes[0]))
             for run, own, tried in zip(runs, fits, candidates, strict=True)
         ]
 
 
-def _witness(run: Run, first: Fit, n_inputs: int) -> list[float]:
+def _witness(run: Run, first: Fit, shape: tuple[int, int]) -> list[float]:
     if run.model.built_in or first.status != Status.OK:
         return []
-    return witness_of(run.model, run.model_settings, run.seed, first.weights, n_inputs)
+    return witness_of(run.model, run.model_settings, run.seed, first.weights, shape)
 
 
 def _at_rate(run: Run, factor: float) -> Run:

@@ -1,5 +1,6 @@
 """Promise 9: two runs share an id only if they compute the same thing."""
 
+import importlib
 import os
 import pickle
 import shutil
@@ -17,7 +18,7 @@ from rulloss import fingerprint
 from rulloss.errors import UserError
 from rulloss.losses.loss import LOSSES
 from rulloss.plugins.identity import identity
-from rulloss.plugins.loading import pickled
+from rulloss.plugins.sending import pickled
 from rulloss.study.packs import Room, packs_of
 from tests.helpers import outcome_of, plan_of, small_fleet
 
@@ -34,6 +35,7 @@ def scaled(by):
         return wrapper
     return decorate
 """
+READ = "int(pathlib.Path(__file__).with_name('k').read_text())"
 CLASS = "class K:\n    {}\n"
 EDITS = {
     "body": LOSS.format("", FAR.format("X")),
@@ -128,7 +130,7 @@ def test_two_losses_from_one_factory_are_two_runs(tmp_path):
     assert outcome_of(low).fits[0].prediction.mean() < outcome_of(high).fits[0].prediction.mean() - 5
 
 
-@pytest.mark.parametrize("uses", ["helper.k()", "int(pathlib.Path(__file__).with_name('k').read_text())"])
+@pytest.mark.parametrize("uses", ["helper.k()", READ, f"({READ} if self.training else 1)"])
 def test_a_model_retrains_when_what_it_uses_changes(tmp_path, uses):
     source = f"""
         import helper
@@ -172,6 +174,34 @@ def test_a_worker_needs_no_file_of_a_plugin(tmp_path, edit):
     sent = pickled(plan_with(written(tmp_path, source.replace(".relu()", ".square()"), 3)).runs[0].run.loss)
     shutil.rmtree(tmp_path)
     assert pickle.loads(sent).bound(1)(torch.tensor([2.0]), torch.tensor([0.0])).item() == 36
+
+
+def test_plugins_in_two_folders_each_get_their_own_helper_of_one_name(tmp_path):
+    files = []
+    for name, x in (("low", 2), ("high", 3)):
+        (tmp_path / name).mkdir()
+        source = "from helper import k\n" + LOSS.format("", "k() * d.square()").replace("mine", name)
+        files.append(written(tmp_path / name, source, x))
+    plan = plan_of(small_fleet(), plugins=files, losses=["low", "high"])
+    assert [each.run.loss.bound(1)(torch.ones(1), torch.zeros(1)).item() for each in plan.runs] == [2, 3]
+
+
+def test_a_helper_that_cannot_be_pickled_is_imported_by_the_worker(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "locking.py").write_text("import threading\nlock = threading.Lock()\nK = 4")
+    file = written(tmp_path, "import locking\n" + LOSS.format("", "locking.K * d.square()"))
+    [one], [again] = (plan_with(file).runs for _ in range(2))
+    assert one.run_id == again.run_id
+    assert pickle.loads(pickled(one.run.loss)).bound(1)(torch.ones(1), torch.zeros(1)).item() == 4
+
+
+def test_a_module_edited_since_its_import_is_sent_as_it_is_in_memory(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "edited_since.py").write_text("def k(): return 2")
+    sent = pickled(importlib.import_module("edited_since").k)
+    (tmp_path / "edited_since.py").write_text("def k(): return 333")
+    del sys.modules["edited_since"]
+    assert pickle.loads(sent)() == 2
 
 
 def test_two_plugins_may_not_give_one_name_to_two_losses(tmp_path):

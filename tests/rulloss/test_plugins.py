@@ -94,3 +94,11 @@ def test_a_faulty_loss_is_refused_before_training(tmp_path, source, message):
 def test_a_faulty_model_is_refused_before_training(tmp_path, source, message):
     with pytest.raises(UserError, match=message):
         plan_with(tmp_path, source, settings={"model": "Mine"})
+
+
+def test_a_model_and_a_loss_that_have_limits_beyond_the_data_train(tmp_path):
+    by_position = "self.exit(self.layer(torch.arange(x.shape[1])) + x[..., :1])[..., 0]"
+    source = MODEL.format(layer="nn.Embedding(290, width)", output=by_position)
+    source += loss("torch.ones(500)[d.abs().long()] * d**2")
+    [planned] = plan_with(tmp_path, source, losses=["mine"], settings={"model": "Mine", "epochs": 60}).runs
+    assert outcome_of(planned).witness

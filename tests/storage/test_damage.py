@@ -63,3 +63,25 @@ def test_predict_names_the_damaged_file_of_its_run(old, capsys, name):
     [(run_id,)] = query(old, "SELECT min(run_id) FROM results WHERE status = 'ok'")
     file = cut(old, f"runs/run_id={run_id}/{name}")
     assert f"{file} is damaged" in printed(capsys, old, "predict", run_id, old.root.parent / "test.csv", status=2).err
+
+
+@pytest.mark.parametrize("pattern", ["studies/2*/study.parquet", "runs/run_id=[0-9]*/predictions.parquet"])
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_file_that_is_garbled_within_is_found_too(old, capsys, caplog, pattern, moved):
+    data = (file := max(old.root.glob(pattern))).read_bytes()
+    file.write_bytes(data[:4] + bytes(len(data) - 12) + data[-8:])
+    if moved:
+        old.stamp.unlink()
+    printed(capsys, old, "prune")
+    printed(capsys, old, "sql", EVERYTHING)
+    assert ["damaged" in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("pattern", ["studies/2*/results-*.parquet", "studies/2*/study.parquet"])
+def test_prune_keeps_the_runs_of_a_study_that_can_no_longer_name_them(old, capsys, pattern):
+    for run_id in (before := old.run_ids()):
+        os.utime(old.run(run_id), (0, 0))
+    for file in old.root.glob(pattern):
+        file.unlink() if file.name == "study.parquet" else os.truncate(file, 100)
+    printed(capsys, old, "prune")
+    assert old.run_ids() == before

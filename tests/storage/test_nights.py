@@ -9,7 +9,7 @@ import pytest
 
 from rulloss.data.dataset import Source
 from rulloss.engine import gathering
-from rulloss.storage import datasets
+from rulloss.storage import datasets, repair
 from rulloss.storage.sources import Places, read_source
 from rulloss.study.definition import Study
 from tests.helpers import fleet_table, native_omni_text, series_table
@@ -56,6 +56,7 @@ def is_kept(gathered, store, why):
         (FLEET, FLEET.with_columns(shake=pl.when(HOUR != 7).then("shake")), "20 rows lost the value of 'shake'"),
         (FLEET, FLEET.with_columns(rul=pl.when(PUMP != "P-03").then("rul")), "lost their unit's failure"),
         (FLEET, FLEET.with_columns(heat=pl.col("heat") * 1.8 + 32), "a typical 'heat' of"),
+        (FLEET, FLEET.with_columns(shake=pl.col("shake") / 1000), "a typical 'shake' of"),
         (SERIES, SERIES[:880], "20 of its 900 rows are gone"),
         (SERIES, SERIES[600:], "600 of its 900 rows are gone"),
         (SERIES, SERIES.drop("wind"), "no longer has the input 'wind'"),
@@ -130,3 +131,7 @@ def test_a_damaged_dataset_is_read_again_if_it_is_built_in_and_else_left_out_of_
     assert gathered.datasets["simulated-fleet"].simulated
     study = Study(name="night", datasets=["simulated-fleet", "mine"], refresh=True)
     assert "mine.parquet is damaged" in gathering.gather(study, store, Places(), False).alerts["mine"]
+    repair.mend(store)
+    every_dataset = Study(name="night", datasets=["simulated-fleet"], refresh=True, own_datasets=True)
+    for each in (study, every_dataset):
+        assert "mine was damaged" in gathering.gather(each, store, Places(), False).alerts["mine"]

@@ -1,4 +1,6 @@
 import gzip
+import io
+import zipfile
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -345,3 +347,13 @@ def test_a_far_cell_that_is_only_formatted_does_no_harm(read, tmp_path):
         fleet_table().write_excel(book)
         book.worksheets()[0].write_blank("XFD1048576", None, book.add_format({"bold": True}))
     assert read((tmp_path / "far.xlsx").read_bytes(), FLEET, "data.xlsx").rows.equals(read(fleet_table(), FLEET).rows)
+
+
+def test_a_stray_cell_far_out_in_an_ods_sheet_is_refused_too(read):
+    cell = '<table:table-cell office:value-type="float" office:value="1"/>'
+    gaps = '<table:table-row table:number-rows-repeated="999998"/><table:table-row>'
+    gaps += '<table:table-cell table:number-columns-repeated="900"/>'
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as book:
+        book.writestr("content.xml", f"<table:table><table:table-row>{cell}</table:table-row>{gaps}{cell}")
+    with pytest.raises(UserError, match="reach to AHQ1000000"):
+        read(data.getvalue(), FLEET, "data.ods")

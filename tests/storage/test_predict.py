@@ -109,3 +109,9 @@ def test_a_users_model_stored_by_the_first_release_still_predicts(store, own_mod
     assert predict().out == before
     (tmp_path / "mine.py").write_text(MODEL.replace("[..., 0]", "[..., 0] / 2"))
     assert "as it was when trained" in predict(status=2).err
+
+
+def test_a_column_in_a_thousand_times_larger_unit_is_refused(store, tmp_path, capsys):
+    run_id = stored_run(store, ingested(store, fleet_table(), tmp_path / "w.csv"))
+    fleet_table().with_columns(pl.col("shake") / 1000).write_csv(tmp_path / "kw.csv")
+    assert "'shake' is typically" in printed(capsys, store, "predict", run_id, tmp_path / "kw.csv", status=2).err
