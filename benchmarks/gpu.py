@@ -37,7 +37,7 @@ def main() -> None:
         single = [train(problem, [run], options.device)[0] for run in runs[:: options.every]]
         seconds = np.diff([*times, time.perf_counter()]) * [1, len(runs) / len(single)]
         totals += seconds
-        errors = [np.mean([rmse(outcome.fits[0].prediction) for outcome in each]) for each in (packed, single)]
+        errors = [np.mean([rmse(outcome.prediction) for outcome in each]) for each in (packed, single)]
         print(
             f"{subset}: packed {seconds[0]:.1f} s, RMSE {errors[0]:.2f}; "
             f"single {seconds[1]:.1f} s, RMSE {errors[1]:.2f}"

@@ -5,12 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from rulloss.data.fleet_folds import CMAPSS_CAP, CMAPSS_SENSORS, Fleet, Options, fleet_problem
+from rulloss.data.fleet_folds import Fleet, FleetOptions, fleet_problem
 from rulloss.data.sequences import Problem
+from rulloss.data.splitters import Split
 from rulloss.losses.loss import find_loss
 from rulloss.models.model import find_model
-from rulloss.training.recipe import Recipe, Run
+from rulloss.training.recipe import Recipe, RunSpec
 
+# As in storage/sources/turbofans.py, which needs Polars. A test holds the two together.
+CMAPSS_CAP, CMAPSS_SENSORS = 125.0, (2, 3, 4, 7, 8, 9, 11, 12, 13, 14, 15, 17, 20, 21)
+OPTIONS = FleetOptions(CMAPSS_CAP, life=200.0, setting_ranges=(42.0, 0.84, 100.0))
 SUBSETS = ("FD001", "FD002", "FD003", "FD004")
 
 
@@ -34,8 +38,10 @@ def problem(data: Path, subset: str) -> tuple[Problem, Callable[[np.ndarray], fl
         error = prediction.clip(0, CMAPSS_CAP) - test.rul.clip(0, CMAPSS_CAP)
         return float(np.sqrt(np.mean(error[test.last] ** 2)))
 
-    return fleet_problem(train, test, Options(CMAPSS_CAP, cmapss=True), {}), rmse
+    units, first_test = np.arange(len(train.lengths) + len(test.lengths)), len(train.lengths)
+    split = Split(units[:first_test], units[:0], units[first_test:])
+    return fleet_problem(Fleet.joined([train, test]), [split], OPTIONS, {}), rmse
 
 
-def run(loss: str = "mse", seed: int = 0) -> Run:
-    return Run(find_model("causal"), {}, Recipe(), find_loss(loss), seed)
+def run(loss: str = "mse", seed: int = 0) -> RunSpec:
+    return RunSpec(find_model("causal"), {}, Recipe(), find_loss(loss), seed)

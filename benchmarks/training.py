@@ -33,7 +33,7 @@ def ours(data: Path, subset: str) -> tuple[float, float, float]:
 
     with mock.patch.object(diagnostics, "of_epoch", timed):
         started = time.process_time()
-        errors = [rmse(train(problem, [nasa.run(seed=seed)], "cpu")[0].fits[0].prediction) for seed in range(SEEDS)]
+        errors = [rmse(train(problem, [nasa.run(seed=seed)], "cpu")[0].prediction) for seed in range(SEEDS)]
     return (time.process_time() - started) / SEEDS, float(np.mean(errors)), sum(spent) / SEEDS
 
 

@@ -22,13 +22,13 @@ from rulloss.flows.options import (
     Data,
     Device,
     Offline,
-    Plugins,
+    PluginFiles,
     Renames,
     Scheduler,
     StoreDir,
-    Workers,
-    listed,
+    WorkerCount,
 )
+from rulloss.parameters import split_commas
 from rulloss.storage.store import Store
 
 app = App(
@@ -41,7 +41,7 @@ app = App(
 app.command(cli_ingest.app)
 _GOES_ON = "All that was finished is kept, and the same command goes on from there."
 Csv = Annotated[bool, Parameter(help="Print a header line and rows, and nothing else.")]
-Share = Parameter(validator=validators.Number(gt=0, lt=1))
+_Share = Parameter(validator=validators.Number(gt=0, lt=1))
 
 
 @contextmanager
@@ -74,9 +74,9 @@ def run(
     epochs: int | None = None,
     set: tuple[str, ...] = (),
     device: Device = "auto",
-    workers: Workers = 0,
+    workers: WorkerCount = 0,
     scheduler: Scheduler = "",
-    plugin: Plugins = (),
+    plugin: PluginFiles = (),
     no_reuse: bool = False,
     dry_run: bool = False,
     data: Data = None,
@@ -99,28 +99,29 @@ def run(
         dry_run: Only tell how many runs there are and how long they would take.
     """
     from rulloss.parameters import parse_all
-    from rulloss.study.definition import ordered_study
+    from rulloss.study.definition import Overrides, ordered_study
 
     own_options = [f"{key}={value}" for key, value in (("model", model), ("epochs", epochs)) if value is not None]
-    given = parse_all(",".join([*set, *own_options]))
-    chosen = ordered_study(study, name, ",".join(datasets), ",".join(losses), seeds, given, metrics)
-    plugins = [*(file.absolute() for file in plugin), *chosen.plugins]
-    chosen = chosen.model_copy(update={"plugins": plugins})
+    settings = {key: [value] for key, value in parse_all(",".join([*set, *own_options])).items()}
+    plugins = [file.absolute() for file in plugin]
+    chosen = ordered_study(
+        study, Overrides(name, ",".join(datasets), ",".join(losses), seeds, metrics, settings, plugins)
+    )
 
     from rulloss.engine.order import Order
     from rulloss.flows import console
-    from rulloss.flows.launch import flow_session, places_of
-    from rulloss.tasks.compute import Compute
+    from rulloss.flows.launch import flow_session
+    from rulloss.storage.sources.source import Places
+    from rulloss.tasks.machines import DaskMachines
 
-    compute, may_simulate = Compute(device, workers, scheduler), study == "quick" and not datasets
-    order = Order(chosen, Store(store.resolve()), places_of(data, offline), compute, not no_reuse, may_simulate)
+    places, machines = Places.checked(data, offline), DaskMachines(device, workers, scheduler)
+    order = Order(chosen, Store(store.resolve()), places, machines, not no_reuse)
     for warning in order.warnings:
-        console.say(warning, "bold yellow")
+        console.say(warning, console.WARNING)
     for note in order.plan.notes:
         console.say(note)
     if dry_run:
-        packs = order.packs(order.stored_runs())
-        console.starting(order.plan, packs, min(order.compute.workers, len(packs)))
+        console.say(order.outlook())
         return
     with flow_session(order.store, "rulloss.flows.study") as flows:
         flows.run_study(order)
@@ -174,15 +175,13 @@ def report(study_id: str = "", /, *, store: StoreDir = DEFAULT_STORE) -> None:
         study_id: By default, the latest that finished.
     """
     from rulloss.flows import console
-    from rulloss.report import formats
-    from rulloss.report.document import document
     from rulloss.storage import reports, studies
     from rulloss.storage.catalog import with_repairs
 
     with _reading(store) as opened:
         found = with_repairs(opened, lambda: reports.load_findings(opened, study_id or studies.latest(opened)))
-        study_id = found.study["study_id"]
-        console.verdicts(opened, study_id, reports.save(opened, study_id, formats.files(document(found))))
+        reports.write(opened, found)
+        console.verdicts(opened, found.study.study_id)
 
 
 @app.command(name="list")
@@ -190,7 +189,7 @@ def list_(
     what: Literal["datasets", "losses", "metrics", "models", "studies"],
     /,
     *,
-    plugin: Plugins = (),
+    plugin: PluginFiles = (),
     store: StoreDir = DEFAULT_STORE,
 ) -> None:
     """List what can be named in a study."""
@@ -206,7 +205,7 @@ def compare(
     *,
     baseline: str = "",
     metrics: str = "rmse,mae",
-    margin: Annotated[float, Share] = 0.02,
+    margin: Annotated[float, _Share] = 0.02,
     series: bool = False,
     scale: Annotated[float, Parameter(validator=validators.Number(gt=0))] = 1.0,
     csv: Csv = False,
@@ -233,48 +232,59 @@ def compare(
         return
 
     from rulloss.flows import console
-    from rulloss.report.document import document
     from rulloss.storage import reports
     from rulloss.storage.catalog import open_store
 
     opened = open_store(Store(store.resolve()))
     console.comparison(found)
-    console.say(f"\nReport: {reports.save(opened, found.study['study_id'], formats.files(document(found)))}")
+    reports.write(opened, found)
+    console.say(f"\nReport: {reports.page_of(opened, found.study.study_id)}")
 
 
 @app.command
 def predict(
-    run_id: str,
+    model: str,
     file: Path,
     /,
     *,
-    level: Annotated[float, Share] = 0.9,
+    level: Annotated[float, _Share] = 0.9,
     every_step: bool = False,
     rename: Renames = (),
     date_format: str = "",
     decimal: str = "",
-    plugin: Plugins = (),
+    plugin: PluginFiles = (),
     store: StoreDir = DEFAULT_STORE,
 ) -> None:
     """Apply a stored model to new records. Prints CSV: each unit's RUL now, or a series' next values.
 
     Args:
-        run_id: From the view results; its first few characters will do.
+        model: A dataset's name, for its recommended model; a run's id, or its first few characters; or a saved
+            model's folder.
         file: Each unit's history from its start, with the columns that the model was trained on.
         level: The share of true values that the interval should hold.
         every_step: Predict at every step of the file.
         date_format: For ambiguous dates, as in ingest.
         decimal: For ambiguous numbers, as in ingest.
     """
-    from rulloss.engine import predictor as predictions
+    from rulloss.engine.predictor import find_predictor
+    from rulloss.flows.console import errors, printable
     from rulloss.plugins.loading import load_plugins
     from rulloss.report.formats import write_csv
 
     # What a plugin prints must not land among the rows.
-    with _reading(store) as opened, redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr):
         load_plugins(plugin)
-        options = {"rename": listed(rename), "date_format": date_format, "decimal": decimal}
-        rows = predictions.predict(opened, run_id, file, level, every_step, options)
+        predictor = find_predictor(Store(store.resolve()), model)
+        rows = predictor.predict(
+            file,
+            level=level,
+            every_step=every_step,
+            rename=split_commas(rename),
+            date_format=date_format,
+            decimal=decimal,
+        )
+    if not predictor.run_id.startswith(model):
+        errors.print(printable(f"Model: {predictor}"))
     write_csv(sys.stdout, rows.columns, rows.iter_rows())
 
 
@@ -284,9 +294,9 @@ def serve(
     port: int = 4200,
     cron: str = "0 2 * * *",
     study: str = "nightly",
-    plugin: Plugins = (),
+    plugin: PluginFiles = (),
     device: Device = "auto",
-    workers: Workers = 0,
+    workers: WorkerCount = 0,
     scheduler: Scheduler = "",
     data: Data = None,
     offline: Offline = False,
@@ -299,11 +309,12 @@ def serve(
         cron: When the nightly run starts, in local time.
         study: The nightly run's study: a built-in one's name, or a TOML file.
     """
-    from rulloss.flows.launch import places_of, service_session
+    from rulloss.flows.launch import service_session
+    from rulloss.storage.sources.source import Places
     from rulloss.study.definition import built_in_studies, load_study
     from rulloss.study.plan import check_study
 
-    places, plugins, nightly = places_of(data, offline), [file.absolute() for file in plugin], load_study(study)
+    places, plugins, nightly = Places.checked(data, offline), [file.absolute() for file in plugin], load_study(study)
     check_study(nightly.model_copy(update={"plugins": (plugins := [*plugins, *nightly.plugins])}))
     opened = Store(store.resolve())
     with service_session(opened, port, cron) as server:

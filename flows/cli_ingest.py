@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from cyclopts import App, Parameter
 
-from rulloss.errors import UserError
-from rulloss.flows.options import DEFAULT_STORE, Data, Offline, Renames, StoreDir, listed
+from rulloss.flows.options import DEFAULT_STORE, Data, Offline, Renames, StoreDir
+from rulloss.parameters import split_commas
 
 app = App("ingest", help="Read data into the store.")
 
@@ -41,31 +41,28 @@ class Own:
     moving_window: bool = False
 
 
-def _ingest(store_dir: Path, data: Path | None = None, offline: bool = False, **given: Any) -> None:
-    from rulloss.data.dataset import Source
-    from rulloss.engine.gathering import Staged
+def _ingest(
+    kind: str, path: Path | None, store_dir: Path, data: Path | None = None, offline: bool = False, /, **options: Any
+) -> None:
+    from rulloss.engine.ingesting import Staged
     from rulloss.flows.console import say
-    from rulloss.flows.launch import flow_session, places_of
+    from rulloss.flows.launch import flow_session
+    from rulloss.storage.requests import request_of
+    from rulloss.storage.sources.source import Places, Reading
     from rulloss.storage.store import Store
 
-    def stored(value: Any) -> Any:
-        # Absolute, so that the nightly run finds the file; but not resolved, since a link may be moved to a new export.
-        return (
-            str(value.absolute()) if isinstance(value, Path) else listed(value) if isinstance(value, tuple) else value
-        )
-
-    store = Store(store_dir.resolve())
-    store.exists()
-    source = Source(**{name: stored(value) for name, value in given.items() if value})
-    staged = Staged(source, store, places_of(data, offline))
+    (store := Store(store_dir.resolve())).exists()
+    lists = {name: split_commas(value) for name, value in options.items() if isinstance(value, tuple)}
+    request, _ = request_of(kind, path, **options | lists)
+    staged = Staged(request, Reading(store, Places.checked(data, offline)))
     with flow_session(store, "rulloss.flows.ingest") as flows:
         flows.ingest_staged(staged)
     for dataset in staged.datasets:
         say(dataset.name, "bold")
         for note in dataset.notes:
             say(f"  {note}")
-    if source.name:
-        say(f"Next: rulloss run --datasets {source.name}")
+    if request.name:
+        say(f"Next: rulloss run --datasets {request.name}")
 
 
 @app.command
@@ -88,7 +85,7 @@ def cmapss(
         split: For a part or an altered copy, which split it is.
         name: The name for a part or an altered copy. FD001 to FD004 name only NASA's complete values.
     """
-    _ingest(store, data, offline, kind="cmapss", path=path, subset=subset, split=split, name=name)
+    _ingest("cmapss", path, store, data, offline, subset=subset, split=split, name=name)
 
 
 @app.command
@@ -107,7 +104,7 @@ def omni(
         path: A file, folder or zip. Without it, the data folder or a download.
         speed_column: For a listing that does not name its columns, the speed's, counted from 1.
     """
-    _ingest(store, data, offline, kind="omni", path=path, speed_column=speed_column)
+    _ingest("omni", path, store, data, offline, speed_column=speed_column)
 
 
 @app.command
@@ -136,9 +133,7 @@ def fleet(
         test: A file of other units to score on. Without it, five folds score every failed unit once.
         cap: The largest RUL to predict; by default 0.6 of the median life.
     """
-    if cap is not None and not cap > 0:
-        raise UserError(f"--cap must be above 0, not {cap:g}.")
-    _ingest(store, kind="fleet", path=file, unit=unit, rul=rul, failed=failed, test=test, cap=cap, **vars(own))
+    _ingest("fleet", file, store, unit=unit, rul=rul, failed=failed, test=test, cap=cap, **vars(own))
 
 
 @app.command
@@ -162,7 +157,4 @@ def series(
         lead: How many steps ahead; by default 24 for hourly data, else 1.
         season: The lengths of its cycles in steps, such as 24,168.
     """
-    steps = [*listed((season,)), str(1 if lead is None else lead)]
-    if not all(each.isdecimal() and int(each) for each in steps):
-        raise UserError("--lead and --season count steps, so they take whole numbers from 1, such as --season 24,168.")
-    _ingest(store, kind="series", path=file, target=target, lead=lead, season=[*map(int, steps[:-1])], **vars(own))
+    _ingest("series", file, store, target=target, lead=lead, season=season, **vars(own))

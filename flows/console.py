@@ -1,7 +1,6 @@
-"""What the command line prints. Markup is off throughout, so that a user's text stays text."""
+"""What the command line prints."""
 
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -9,30 +8,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from rulloss.data.dataset import BUILT_IN
-from rulloss.wording import counted, duration, number
+from rulloss.report import terminal
+from rulloss.report.terminal import WARNING, plain_console, printable
+from rulloss.wording import counted
 
 if TYPE_CHECKING:
     from rulloss.report.findings import Findings
     from rulloss.storage.prune import Pruned
     from rulloss.storage.store import Store
-    from rulloss.study.packs import Pack
-    from rulloss.study.plan import Plan
 
-console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
-errors = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
-MAX_SECTIONS = 8
-_STYLES = {"better": "bold blue", "worse": "bold red", "unstable": "bold red", "undecided": "dim"}
-
-
-def printable(text: object) -> str:
-    """Without the control characters by which a file's text could drive the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", str(text))
+console = plain_console(width=None if sys.stdout.isatty() else 160)
+errors = plain_console(stderr=True, soft_wrap=True)
 
 
 def say(text: str, style: str = "") -> None:
@@ -40,78 +26,37 @@ def say(text: str, style: str = "") -> None:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column in columns:
-        grid.add_column(Text(printable(column)), overflow="fold")
-    for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
-    console.print(grid)
-
-
-def starting(plan: "Plan", packs: list["Pack"], workers: int) -> None:
-    total, new = len({planned.run_id for planned in plan.runs}), sum(len(pack.runs) for pack in packs)
-    work = f"{new} to train on {counted(workers, f'{plan.device} worker')}" if new else "nothing to train"
-    estimate = (
-        f", about {duration(max(packs[0].seconds, sum(pack.seconds for pack in packs) / workers))}" if new else ""
-    )
-    say(f"{plan.study.name}: {counted(total, 'run')}, {total - new} stored, {work}{estimate}.")
+    console.print(terminal.grid(columns, rows))
 
 
 def comparison(found: "Findings") -> None:
-    """For each dataset and variant, a short table and the recommendation."""
-    from rulloss.report.findings import advice
-
-    sections = advice(found)
-    for (dataset, variant), title, points in sections[:MAX_SECTIONS]:
-        own = found.of(dataset=dataset, variant=variant)
-        metrics = dict(own["recommendations"].select("metric", "title").rows())
-        contrasts = {(row["loss"], row["metric"]): row for row in own["comparisons"].filter(factor="loss").to_dicts()}
-        rows = []
-        for mean in own["summary"].to_dicts():
-            cells = [Text(number(mean.get(f"{metric}_mean"))) for metric in metrics]
-            for cell, metric in zip(cells, metrics, strict=True):
-                if row := contrasts.get((mean["loss"], metric)):
-                    change = (
-                        f" {row['difference'] / abs(row['baseline_value']):+6.1%}"
-                        if row["difference"] is not None and row["baseline_value"]
-                        else ""
-                    )
-                    cell.plain = number(row["value"]) + change
-                    cell.append(f" {row['verdict']}", _STYLES.get(row["verdict"], ""))
-            rows.append([mean["loss"], *cells])
-        say(f"\n{title}", "bold")
-        table(["loss", *metrics.values()], rows)
-        for term, text in points:
-            console.print(Text.assemble((f"{printable(term)}: ", "bold"), printable(text)))
-    if len(sections) > MAX_SECTIONS:
-        say(f"\nThe report has {len(sections) - MAX_SECTIONS} more.")
+    for each in terminal.verdicts(found):
+        console.print(each)
 
 
-def verdicts(store: "Store", study_id: str, page: Path, skip_warnings: int = 0) -> None:
+def verdicts(store: "Store", study_id: str, skip_warnings: int = 0) -> None:
     from rulloss.storage import reports, studies
+    from rulloss.storage.sources.source import SOURCES, providers
 
-    found = reports.load_findings(store, study_id, with_runs=False)
-    for dataset, change in found["changes"].select("dataset", "change").head(12).rows():
-        say(f"{dataset}: {change}" if dataset else change)
-    comparison(found)
+    comparison(found := reports.load_findings(store, study_id, with_runs=False))
     say("")
-    for warning in found.study["warnings"][skip_warnings:]:
-        say(warning, "bold yellow")
-    if found.study["simulated"]:
-        say("SIMULATED DATA was used: see the top of the report.", "bold yellow")
+    for warning in found.study.warnings[skip_warnings:]:
+        say(warning, WARNING)
+    if found.study.simulated:
+        say("SIMULATED DATA was used: see the top of the report.", WARNING)
     if tally := found["claims"]["verdict"].value_counts(sort=True).rows():
-        say(
-            "Published and stated claims: "
-            + ", ".join(f"{count} {verdict}" for verdict, count in tally)
-            + " (the view claims)."
-        )
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in tally)
+        say(f"Published and stated claims: {counts} (the view claims).")
     default = Path(os.environ.get("RULLOSS_STORE", "rulloss-store")).resolve() == store.root
     where = "" if default else f" --store {shlex.quote(str(store.root))}"
-    for run in list(studies.recommended_runs(store, study_id).values())[:MAX_SECTIONS]:
-        if run["dataset"] not in BUILT_IN:
-            say(f"Use:    {_command()} predict{where} {run['run_id'][:10]} FILE   ({run['dataset']}, {run['loss']})")
+    built_in = providers().keys() - SOURCES["declared"].datasets.keys()
+    loss_of = dict(found["results"].select("run_id", "loss").rows())
+    for dataset, run_id in list(studies.recommended_runs(store, study_id).items())[: terminal.MAX_SECTIONS]:
+        if dataset not in built_in:
+            model = dataset if studies.latest_with(store, dataset) == study_id else run_id[:10]
+            say(f"Use:    {_command()} predict{where} {model} FILE   ({loss_of[run_id]}, run {run_id[:10]})")
     columns = "dataset, loss, metric, difference, low, high, verdict"
-    say(f"Report: {page}")
+    say(f"Report: {reports.page_of(store, study_id)}")
     say(f"Try:    {_command()} sql{where} \"SELECT {columns} FROM comparisons WHERE study_id = '{study_id}'\"")
 
 
@@ -119,7 +64,7 @@ def pruned(gone: "Pruned", dry_run: bool) -> None:
     if dry_run and gone.executions:
         rows = []
         for each in reversed(gone.executions):
-            named = (each.state[name] for name in ("study_id", "name", "status"))
+            named = each.state.study_id, each.state.name, each.state.status
             rows.append([*named, ", ".join(each.datasets), len(each.run_ids.intersection(gone.run_ids))])
         table(["execution", "name", "status", "datasets", "its runs that go"], rows)
     if dry_run and gone.run_ids:

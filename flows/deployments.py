@@ -17,20 +17,21 @@ from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 from pydantic import Field
 
-from rulloss.data.dataset import Source
-from rulloss.engine.gathering import Staged, dataset_names
+from rulloss.engine.gathering import dataset_names
+from rulloss.engine.ingesting import Staged
 from rulloss.engine.order import Order
+from rulloss.engine.seams import THREADS
 from rulloss.errors import unknown
-from rulloss.flows.study import THREADS, conduct
+from rulloss.flows.ingest import store_as_task
+from rulloss.flows.study import conduct
 from rulloss.losses.loss import LOSSES
 from rulloss.models.model import MODELS
-from rulloss.parameters import split_labels
 from rulloss.storage.catalog import open_store
-from rulloss.storage.sources import Places
+from rulloss.storage.requests import OPTIONS, request_of
+from rulloss.storage.sources.source import Places, Reading
 from rulloss.storage.store import Store, is_held, locked
-from rulloss.study.definition import Study, built_in_studies, load_study, ordered_study
-from rulloss.tasks.compute import Compute
-from rulloss.tasks.ingest import store_datasets
+from rulloss.study.definition import Overrides, Study, built_in_studies, load_study, ordered_study
+from rulloss.tasks.machines import DaskMachines
 
 _VARIABLE, _AS_IN_STUDY = "RULLOSS_SERVICE", "as in the study"
 DOUBLE_CLICK = timedelta(seconds=2)
@@ -67,15 +68,14 @@ class Service:
         own = self.nightly if self.nightly in built_in_studies() else Path(self.nightly).name
         return {name: name for name in built_in_studies()} | {own: self.nightly}
 
-    def conduct(self, study: Study, reuse: bool = True, may_simulate: bool = False) -> str:
+    def conduct(self, study: Study, reuse: bool = True) -> str:
         """Each study takes the whole machine. Prefect queues those on demand, and they take turns with the night."""
         study = study.model_copy(update={"plugins": [*map(Path, self.plugins), *study.plugins]})
         turn = self.store.locks / "served-study"
         if is_held(turn):
             get_run_logger().info("Waiting for the study that is running.")
         with locked(turn):
-            store, compute = open_store(self.store), Compute(**self.compute)
-            return conduct(Order(study, store, self.places, compute, reuse, may_simulate))
+            return conduct(Order(study, open_store(self.store), self.places, DaskMachines(**self.compute), reuse))
 
 
 def _attended() -> Service:
@@ -106,7 +106,7 @@ def _is_second_click() -> bool:
 
 
 @dataclass(frozen=True)
-class Choices:
+class FormList:
     """A list for the form. It is read anew for each schema, since a dataset may have been ingested."""
 
     names: Callable[[Service], Any]
@@ -115,10 +115,10 @@ class Choices:
         return {"type": "string"} | ({"enum": list(self.names(Service.current()))} if _VARIABLE in os.environ else {})
 
 
-StudyName = Annotated[str, Choices(Service.studies)]
-DatasetName = Annotated[str, Choices(lambda service: dataset_names(service.store))]
-LossName = Annotated[str, Choices(lambda _: LOSSES)]
-ModelName = Annotated[str, Choices(lambda _: [_AS_IN_STUDY, *MODELS])]
+StudyName = Annotated[str, FormList(Service.studies)]
+DatasetName = Annotated[str, FormList(lambda service: dataset_names(service.store))]
+LossName = Annotated[str, FormList(lambda _: LOSSES)]
+ModelName = Annotated[str, FormList(lambda _: [_AS_IN_STUDY, *MODELS])]
 
 
 @flow(name="study", flow_run_name="{study}", task_runner=ThreadPoolTaskRunner(THREADS))
@@ -148,11 +148,10 @@ def on_demand(
     service = _attended()
     if study not in service.studies():
         raise unknown("study", study, service.studies())
-    settings: dict[str, Any] = ({} if model == _AS_IN_STUDY else {"model": model}) | (
-        {"epochs": epochs} if epochs else {}
-    )
-    chosen = ordered_study(service.studies()[study], name, ",".join(datasets), ",".join(losses), seeds, settings)
-    return service.conduct(chosen, reuse or _is_second_click(), may_simulate=study == "quick" and not datasets)
+    settings: dict[str, list[Any]] = {} if model == _AS_IN_STUDY else {"model": [model]}
+    settings |= {"epochs": [epochs]} if epochs else {}
+    options = Overrides(name, ",".join(datasets), ",".join(losses), seeds, settings=settings)
+    return service.conduct(ordered_study(service.studies()[study], options), reuse or _is_second_click())
 
 
 @flow(name="study", flow_run_name="nightly", task_runner=ThreadPoolTaskRunner(THREADS))
@@ -194,13 +193,9 @@ def ingest(
         moving_window: Your file is meant to drop its oldest rows, or whole units, so the nightly run accepts that.
     """
     service = _attended()
-    more: dict[str, Any] = {
-        "time": tuple(split_labels(time)),
-        "exclude": tuple(split_labels(exclude)),
-        "moving_window": moving_window,
-    }
-    rule = "" if duplicates == "refuse" else duplicates
-    source = Source(
-        kind, path, name, unit=unit, rul=rul, failed=failed, test=test, target=target, duplicates=rule, **more
-    )
-    store_datasets(Staged(source, open_store(service.store), service.places))
+    fields = {"name": name, "time": time, "unit": unit, "rul": rul, "failed": failed, "test": test, "target": target}
+    fields |= {"exclude": exclude, "duplicates": "" if duplicates == "refuse" else duplicates}
+    # The form has the fields of every kind.
+    options = {key: value for key, value in (fields | {"moving_window": moving_window}).items() if key in OPTIONS[kind]}
+    request, _ = request_of(kind, path or None, **options)
+    store_as_task(Staged(request, Reading(open_store(service.store), service.places)))

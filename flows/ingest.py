@@ -6,18 +6,29 @@ from typing import Any
 from prefect import flow
 from prefect.states import Failed, State
 
-from rulloss.engine.gathering import Staged
-from rulloss.tasks.ingest import store_datasets
+from rulloss.engine.ingesting import Staged
+from rulloss.engine.seams import Step
+from rulloss.tasks.artifacts import show_ingest
+from rulloss.tasks.steps import Tasks
+
+
+def store_as_task(staged: Staged) -> None:
+    def store() -> None:
+        staged.store()
+        show_ingest(staged.datasets)
+
+    Tasks().call(Step("store", f"store {staged.request.kind}", store))
 
 
 def ingest_staged(staged: Staged) -> None:
     """As a flow run of its own. The source has been read already, so its parameters are only for the record."""
+    request = staged.request
 
-    @flow(name="ingest", flow_run_name=f"ingest {staged.source.name or staged.source.kind}", validate_parameters=False)
+    @flow(name="ingest", flow_run_name=f"ingest {request.name or request.kind}", validate_parameters=False)
     def ingest(source: dict[str, Any]) -> None:
-        store_datasets(staged)
+        store_as_task(staged)
 
-    ingest({name: value for name, value in asdict(staged.source).items() if value})
+    ingest({name: value for name, value in asdict(request).items() if value})
 
 
 def report_bad_source(name: str, warning: str) -> None:

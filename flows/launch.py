@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from cronsim import CronSim, CronSimError
@@ -15,16 +14,9 @@ from cronsim import CronSim, CronSimError
 from rulloss.errors import RunsFailed, UserError
 from rulloss.flows.server import Server, connected
 from rulloss.storage.catalog import open_store
-from rulloss.storage.sources import Places
 from rulloss.storage.store import Store, locked
 
 FULL_BYTES = 2**23
-
-
-def places_of(data: Path | None, offline: bool) -> Places:
-    if data and not data.exists():
-        raise UserError(f"There is no data folder {data}. Check --data and RULLOSS_DATA.")
-    return Places(data.absolute() if data else None, offline)
 
 
 @contextmanager

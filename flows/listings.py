@@ -5,30 +5,40 @@ from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from rulloss.data.dataset import BUILT_IN, stored_name
 from rulloss.storage.store import Store
 
 Listing = tuple[list[str], list[list[str]]]
 
 
 def _datasets(store: Store) -> Listing:
+    from rulloss.storage.sources.source import providers
+
     stored = {}
     if store.exists():
         from rulloss.storage.catalog import open_store, queried
 
         query = "SELECT dataset, kind, units, rows, source FROM datasets ORDER BY ALL"
-        rows = queried(open_store(store), lambda database: database.sql(query).fetchall())
+        found = queried(open_store(store), lambda database: database.sql(query).fetchall())
         stored = {
             name: (f"{size:,} rows" + (f", {units:,} units" if kind == "fleet" else ""), f"A {kind}, from {source}")
-            for name, kind, units, size, source in rows
+            for name, kind, units, size, source in found
         }
-    own = {name: about for name, (_, about) in stored.items() if name not in BUILT_IN}
-    return ["dataset", "stored", "what it is"], [
-        [name, stored.get(stored_name(name), ["not yet"])[0], about] for name, about in (BUILT_IN | own).items()
+    provided = providers()
+    rows = [
+        [name, stored.get(source.stored_name(name), ["not yet"])[0], source.datasets[name]]
+        for name, source in provided.items()
+    ]
+    return ["dataset", "stored", "what it is"], rows + [
+        [name, *each] for name, each in stored.items() if name not in provided
     ]
 
 
 def listing(what: str, store: Store, plugins: Iterable[Path] = ()) -> Listing:
+    if plugins:
+        from rulloss.plugins.loading import load_plugins
+
+        with redirect_stdout(sys.stderr):
+            load_plugins(plugins)
     if what == "datasets":
         return _datasets(store)
     if what == "studies":
@@ -42,15 +52,13 @@ def listing(what: str, store: Store, plugins: Iterable[Path] = ()) -> Listing:
             [m.name, m.scope.replace("_", " "), m.better, m.description] for m in METRICS.values()
         ]
 
-    from rulloss.losses.loss import LOSSES
+    from rulloss.losses.loss import LOSSES, LossDefinition
     from rulloss.models.model import MODELS, Model
     from rulloss.parameters import parameters_of, spell
-    from rulloss.plugins.loading import load_plugins
 
-    with redirect_stdout(sys.stderr):
-        load_plugins(plugins)
     rows = []
-    for each in (LOSSES if what == "losses" else MODELS).values():
+    definitions: list[LossDefinition | Model] = [*(LOSSES if what == "losses" else MODELS).values()]
+    for each in definitions:
         stated = each.recipes["default"] if isinstance(each, Model) else {}
         defaults = ", ".join(
             f"{name}={spell(stated.get(name, p.default))}" for name, p in parameters_of(each.function).items()

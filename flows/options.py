@@ -10,9 +10,11 @@ DEFAULT_STORE = Path("rulloss-store")
 StoreDir = Annotated[Path, Parameter(env_var="RULLOSS_STORE", help="The folder of data, results and reports.")]
 Data = Annotated[Path | None, Parameter(env_var="RULLOSS_DATA", help="A folder of NASA files already downloaded.")]
 Offline = Annotated[bool, Parameter(env_var="RULLOSS_OFFLINE", help="Forbid downloads.")]
-Plugins = Annotated[tuple[Path, ...], Parameter(help="A Python file with your own losses or models. May be repeated.")]
+PluginFiles = Annotated[
+    tuple[Path, ...], Parameter(help="A Python file with your own losses or models. May be repeated.")
+]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Parameter(help="auto takes a GPU if there is one.")]
-Workers = Annotated[
+WorkerCount = Annotated[
     int,
     Parameter(
         validator=validators.Number(gte=0, lte=256),
@@ -21,8 +23,3 @@ Workers = Annotated[
 ]
 Scheduler = Annotated[str, Parameter(help="The address of an existing Dask scheduler to train on.", show_default=False)]
 Renames = Annotated[tuple[str, ...], Parameter(help="OLD=NEW renames a column of FILE. May be repeated.")]
-
-
-def listed(values: tuple[str, ...]) -> tuple[str, ...]:
-    """An option may be repeated, or hold several values with commas between them."""
-    return tuple(part.strip() for value in values for part in value.split(",") if part.strip())

@@ -8,20 +8,44 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rulloss import losses
+    from rulloss.api.loading import load
+    from rulloss.api.running import run
+    from rulloss.api.tables import ingest, sql
+    from rulloss.data.splitters import splitter
     from rulloss.errors import UserError
     from rulloss.evaluation.external import compare
     from rulloss.losses.loss import loss
     from rulloss.models.model import model
     from rulloss.parameters import Length
+    from rulloss.storage.sources.declared import source
 
-__all__ = ["Length", "UserError", "compare", "loss", "losses", "model"]
+__all__ = [
+    "Length",
+    "UserError",
+    "compare",
+    "ingest",
+    "load",
+    "loss",
+    "losses",
+    "model",
+    "run",
+    "source",
+    "splitter",
+    "sql",
+]
 
 _HOMES = {
     "Length": "parameters",
     "UserError": "errors",
     "compare": "evaluation.external",
+    "ingest": "api.tables",
+    "load": "api.loading",
     "loss": "losses.loss",
     "model": "models.model",
+    "run": "api.running",
+    "source": "storage.sources.declared",
+    "splitter": "data.splitters",
+    "sql": "api.tables",
 }
 
 

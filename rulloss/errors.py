@@ -8,6 +8,10 @@ class UserError(ValueError):
     """Its message names the cause and the mend, and is all that the command line shows."""
 
 
+class Unavailable(UserError):
+    """A source can't be had at all, as opposed to being faulty."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
     names = list(known)
     by_case = {each.casefold(): each for each in names}

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -126,3 +126,8 @@ def split_labels(text: str) -> list[str]:
         else:
             labels.append(part)
     return labels
+
+
+def split_commas(values: Iterable[str]) -> tuple[str, ...]:
+    """An option may be repeated, or hold several values with commas between them."""
+    return tuple(part.strip() for value in values for part in value.split(",") if part.strip())

@@ -14,7 +14,6 @@ from typing import TypeVar
 
 import duckdb
 
-import rulloss
 from rulloss.errors import UserError
 from rulloss.storage import repair
 from rulloss.storage.paths import listable, writable
@@ -28,8 +27,8 @@ T = TypeVar("T")
 
 def _stamp(store: Store) -> bytes:
     """Views hold absolute paths, so the catalog is out of date when the store has moved or their definition changed."""
-    here = Path(__file__).parent
-    sources = (here / "schema.py", here / "views.py", Path(rulloss.__file__).parent / "scoring/metrics.py")
+    names = ("storage/schema.py", "storage/views.py", "records.py", "scoring/metrics.py")
+    sources = [Path(__file__).parents[1] / name for name in names]
     parts = [bytes(listable(store.root)), *(file.read_bytes() for file in sources)]
     return hashlib.sha256(b"".join(parts)).hexdigest().encode()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from rulloss.data.dataset import Dataset, Shape, Source
+from rulloss.data.dataset import Dataset, Request, Shape
 from rulloss.storage import parquet
 from rulloss.storage.store import Damaged, Store
 
@@ -25,7 +25,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "source": dataset.origin,
         "checksum": dataset.checksum,
         "simulated": dataset.simulated,
-        "request": {name: value for name, value in asdict(dataset.source).items() if value},
+        "request": {name: value for name, value in asdict(dataset.request).items() if value},
         "shape": asdict(dataset.shape),
     }
 
@@ -34,7 +34,7 @@ def described(about: dict[str, Any], rows: pl.DataFrame) -> Dataset:
     def tuples(fields: dict[str, Any]) -> dict[str, Any]:
         return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
-    source, shape = Source(**tuples(about["request"])), Shape(**tuples(about["shape"]))
+    source, shape = Request(**tuples(about["request"])), Shape(**tuples(about["shape"]))
     return Dataset(
         about["dataset"], about["table"], about["kind"], rows, source, about["source"], about["checksum"], shape
     )

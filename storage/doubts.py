@@ -1,14 +1,11 @@
 """Whether a source, read again with nobody looking, may replace what is stored."""
 
-from dataclasses import replace
-
 import polars as pl
 
-from rulloss.data.columns import as_records
 from rulloss.data.dataset import INPUT, Dataset
-from rulloss.data.guard import far_outside, name_of
+from rulloss.data.guard import column_name, far_outside
+from rulloss.data.kinds import kind_of
 from rulloss.errors import UserError
-from rulloss.storage.readers.omni import QUANTITIES, blanked
 from rulloss.wording import counted, listed
 
 SMALLEST_WINDOW = 0.5
@@ -47,8 +44,8 @@ def _lost_rows(old: pl.DataFrame, new: pl.DataFrame, unit: list[str], moving_win
 def _lost_values(stored: Dataset, old: pl.DataFrame, new: pl.DataFrame, keys: list[str]) -> str:
     pairs = old.select(keys).with_row_index("old").join(new.select(keys).with_row_index("new"), keys)
     for column in (name for name in old.columns if name.startswith(INPUT) or name == "target"):
-        before, now, name = old[column][pairs["old"]], new[column][pairs["new"]], name_of(column, stored)
-        life = column == "target" and stored.kind == "fleet"
+        before, now, name = old[column][pairs["old"]], new[column][pairs["new"]], column_name(column, stored)
+        life = column == "target" and kind_of(stored).has_rul
         if count := int((before.is_not_null() & now.is_null()).sum()):
             return f"{counted(count, 'row')} lost " + ("their unit's failure" if life else f"the value of '{name}'")
         if not life and before.dtype.is_numeric() and before.count():
@@ -61,28 +58,15 @@ def _lost_values(stored: Dataset, old: pl.DataFrame, new: pl.DataFrame, keys: li
 
 
 def refuse_losses(stored: Dataset, fresh: Dataset) -> None:
-    """For a user's own data. New rows, units and columns are welcome, and so are revised values."""
+    """Both are long tables. New rows, units and columns are welcome, and so are revised values."""
     if fresh.checksum == stored.checksum:
         return
-    old, new = as_records(stored), as_records(fresh)
-    unit = ["split", "unit"] if stored.kind == "fleet" else []
-    lost_rows = _lost_rows(old, new, unit, stored.source.moving_window)
+    old, new = stored.rows, fresh.rows
+    unit = list(kind_of(stored).unit_columns)
+    lost_rows = _lost_rows(old, new, unit, stored.request.moving_window)
     if lost := lost_rows or _lost_columns(old, new) or _lost_values(stored, old, new, [*unit, "time"]):
-        may_be_window = lost_rows and stored.table == "records" and not stored.source.moving_window
+        may_be_window = lost_rows and stored.table == "records" and not stored.request.moving_window
         raise Doubtful(
             f"In {fresh.origin}, {lost}. If that is meant, ingest it again"
             + ("; with --moving-window, if old rows are meant to drop out each time." if may_be_window else ".")
         )
-
-
-def without_blanking(stored: Dataset, fresh: Dataset) -> tuple[Dataset, str]:
-    """OMNI with the stored values that the source now lacks, and a warning if there are any."""
-    if not (count := blanked(stored.rows, fresh.rows)):
-        return fresh, ""
-    rows = fresh.rows.join(stored.rows, "time", how="left", suffix="_stored", maintain_order="left")
-    rows = rows.select("time", *(pl.coalesce(name, f"{name}_stored") for name in QUANTITIES))
-    warning = (
-        f"The source of omni now lacks {counted(count, 'stored value')}, so those were kept. "
-        "If that is meant, `rulloss ingest omni` blanks them."
-    )
-    return replace(fresh, rows=rows, notes=(warning,)), warning

@@ -7,12 +7,12 @@ from pathlib import Path
 import polars as pl
 
 from rulloss.evaluation import external
+from rulloss.records import StudyState
 from rulloss.report.findings import Findings
 from rulloss.storage import parquet, studies
 from rulloss.storage.readers.files import one_file
 from rulloss.storage.readers.numbers import Numbers
 from rulloss.storage.readers.tables import key, read_table
-from rulloss.storage.schema import ANALYSIS
 
 
 def findings_of(
@@ -25,13 +25,13 @@ def findings_of(
         replace(table, cells=table.cells.with_columns(pl.when(~infinite).then(table.column("prediction").name)))
     )
     rows = table.cells.rename(key).with_columns(truth=numbers.of("truth"), prediction=numbers.of("prediction"))
-    found = external.findings(rows, baseline, metrics, margin, series, scale)
-    now, keys = studies.now(), {"dataset": table.name, "variant": "default"}
-    tables = {view: parquet.frame(view, [keys | row for row in found.get(view, [])]) for view in (*ANALYSIS, "results")}
+    now = studies.now()
+    study = StudyState(study_id=f"compare-{now:%Y%m%d-%H%M%S-%f}", name=table.name, started_at=now)
+    tables = studies.tables_of(external.analyse(rows, baseline, metrics, margin, series, scale), dataset=table.name)
+    tables["results"] = parquet.frame("results")
     sound = rows.filter(~pl.col("prediction").has_nulls().over("loss", "seed")).drop_nulls("truth")
     tables["predictions"] = sound.filter(pl.col("seed") == pl.col("seed").min().over("loss")).select(
         "loss", "truth", "prediction"
     )
     tables["epochs"] = pl.DataFrame(schema={"status": pl.String})
-    study = {"study_id": f"compare-{now:%Y%m%d-%H%M%S-%f}", "name": table.name, "started_at": now}
     return Findings(study, tables, tables["summary"]["loss"].to_list())

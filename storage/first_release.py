@@ -2,11 +2,13 @@
 
 import ast
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rulloss.data.dataset import INPUT, Dataset
+from rulloss.data.series_inputs import SPANS
 from rulloss.fingerprint import digest, statements_behind
 
 _SDS_IN_RANGE = 3
@@ -28,8 +30,6 @@ def model_code(source: str, name: str) -> str:
 
 def ranges_of(preparation: dict[str, Any], dataset: Dataset) -> dict[str, list[float]]:
     """Its runs do not say what they have seen. Where their dataset has been replaced, their scaler tells roughly."""
-    from rulloss.data.series_inputs import SPANS
-
     inputs, scaler = preparation["layout"]["inputs"], preparation["scaler"]
     columns = {INPUT + name: len(categories) for name, categories in inputs.items()}
     if dataset.kind == "fleet":
@@ -42,3 +42,8 @@ def ranges_of(preparation: dict[str, Any], dataset: Dataset) -> dict[str, list[f
         widths = [categories * len(SPANS[::2]) or len(SPANS) for categories in columns.values()]
     places = dict(zip(columns, np.cumsum(widths) - widths, strict=True))
     return {name: [float(low[place]), float(high[place])] for name, place in places.items() if not columns[name]}
+
+
+def with_shape(dataset: Dataset) -> Dataset:
+    """Its runs on OMNI do not say that their times are dates."""
+    return replace(dataset, shape=replace(dataset.shape, dated=True)) if dataset.table == "omni" else dataset

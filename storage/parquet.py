@@ -1,6 +1,6 @@
 """Tables to and from Parquet, always with the columns and types of their view."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from rulloss.records import Record
 from rulloss.storage.schema import VIEWS
 from rulloss.storage.store import Damaged
 
@@ -22,15 +23,30 @@ _TYPES: dict[str, Any] = {
 }
 
 
-def frame(view: str, rows: list[dict[str, Any]] | pl.DataFrame) -> pl.DataFrame:
-    """NaN becomes NULL, which SQL's aggregates understand. Further columns of a DataFrame are kept."""
-    schema = {name: _TYPES[kind] for name, (kind, _) in VIEWS[view].columns.items()}
-    if isinstance(rows, list):
-        rows = pl.DataFrame(rows, schema=schema)
+def schema_of(view: str) -> dict[str, Any]:
+    return {name: _TYPES[kind] for name, (kind, _) in VIEWS[view].columns.items()}
+
+
+def frame(view: str, rows: pl.DataFrame | None = None) -> pl.DataFrame:
+    """With all of the view's columns. NaN becomes NULL, which SQL's aggregates understand. Further columns stay."""
+    schema = schema_of(view)
+    if rows is None:
+        return pl.DataFrame(schema=schema)
     own = [
         (pl.col(name) if name in rows.columns else pl.lit(None)).cast(kind).alias(name) for name, kind in schema.items()
     ]
     return rows.with_columns(own).select(*schema, pl.exclude(list(schema))).fill_nan(None)
+
+
+def checked(view: str, rows: pl.DataFrame, *further: str) -> pl.DataFrame:
+    """As `frame`, for writing: a column that no view would show is a mistake."""
+    if strangers := set(rows.columns) - {*VIEWS[view].columns, *further}:
+        raise KeyError(f"The view {view} has no column {min(strangers)}")
+    return frame(view, rows)
+
+
+def of_records(view: str, records: Iterable[Record], **shared: str) -> pl.DataFrame:
+    return pl.DataFrame([each.row() | shared for each in records], schema=schema_of(view)).fill_nan(None)
 
 
 def write(path: Path, table: pl.DataFrame, metadata: Mapping[str, str] | None = None) -> None:

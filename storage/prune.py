@@ -8,7 +8,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from rulloss.errors import UserError
-from rulloss.evaluation.trials import Row
+from rulloss.records import StudyState
+from rulloss.status import StudyStatus
 from rulloss.storage import reports, studies
 from rulloss.storage.repair import RUN_FILES, lost_results
 from rulloss.storage.store import Store, is_held, locked
@@ -20,7 +21,7 @@ _RUN_FILES = (*RUN_FILES, "tuning.parquet")
 
 @dataclass(frozen=True)
 class Execution:
-    state: Row
+    state: StudyState
     datasets: list[str]
     run_ids: set[str]
 
@@ -47,17 +48,19 @@ def _old_and_kept(store: Store, keep: int, days: float) -> tuple[list[Execution]
     for study_id in reversed(store.study_ids()):
         state, results = studies.state(store, study_id), studies.results(store, study_id)
         execution = Execution(state, sorted(set(results["dataset"])), set(results["run_id"]))
-        places = [(state["name"], dataset) for dataset in ("", *execution.datasets)]
-        modelled = studies.recommended_runs(store, study_id).keys() if state["status"] == "completed" else set[str]()
+        places = [(state.name, dataset) for dataset in ("", *execution.datasets)]
+        modelled = (
+            studies.recommended_runs(store, study_id).keys() if state.status == StudyStatus.COMPLETED else set[str]()
+        )
         stays = (
-            studies.now() - state["started_at"] < timedelta(days)
+            studies.now() - state.started_at < timedelta(days)
             or any(newer[place] < keep for place in places)
             or (keep > 0 and not modelled <= with_model)
             or not _is_all_ours(store.study(study_id), _STUDY_FILES)
         )
         (kept if stays else old).append(execution)
         with_model.update(modelled)
-        if state["status"] == "completed":
+        if state.status == StudyStatus.COMPLETED:
             newer.update(places)
     return old, kept
 
@@ -74,7 +77,7 @@ def prune(store: Store, keep: int, days: float, dry_run: bool) -> Pruned:
             raise UserError("A study is running, and may be about to reuse an old run. Prune when it has ended.")
         old, kept = _old_and_kept(store, keep, days)
         used = {run_id for execution in kept for run_id in execution.run_ids}
-        if any(lost_results(execution.state["warnings"]) for execution in kept):
+        if any(lost_results(execution.state.warnings) for execution in kept):
             # Any run may be one of its own.
             used = set(store.run_ids())
         # A young run that no study names is from one that was killed, and will be reused when that is run again.
@@ -86,13 +89,13 @@ def prune(store: Store, keep: int, days: float, dry_run: bool) -> Pruned:
             and store.run(run_id).stat().st_mtime <= oldest_kept
             and _is_all_ours(store.run(run_id), _RUN_FILES)
         ]
-        study_ids = [execution.state["study_id"] for execution in old]
+        study_ids = [execution.state.study_id for execution in old]
         report_files = [file for study_id in study_ids for file in reports.untouched_files(store, study_id)]
         # Studies first, so that no view ever names a run that is gone.
         folders = [*map(store.study, study_ids), *map(store.run, run_ids)]
         size = sum(file.stat().st_size for file in [*report_files, *(f for each in folders for f in _files_in(each))])
         if not dry_run:
-            for flow_run_id in filter(None, (execution.state["flow_run_id"] for execution in old)):
+            for flow_run_id in filter(None, (execution.state.flow_run_id for execution in old)):
                 (store.locks / f"{_FORGET}{flow_run_id}").touch()
             for file in report_files:
                 file.unlink()

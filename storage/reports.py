@@ -5,12 +5,16 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from rulloss.report.findings import Findings, drawn_runs, drawn_sections, thinned
 from rulloss.storage import first_release, parquet, repair, studies
 from rulloss.storage.store import Store
+
+if TYPE_CHECKING:
+    from rulloss.report.document import Document
 
 _WRITTEN = ".written.json"
 """The checksum of each file as rulloss wrote it."""
@@ -26,7 +30,7 @@ def _of_runs(store: Store, view: str, runs: pl.DataFrame) -> pl.DataFrame:
         rows = parquet.read(store.run(run["run_id"]) / f"{view}.parquet")
         rows = thinned(rows.filter("scored").drop("scored")) if view == "predictions" else rows.drop("loss")
         parts.append(rows.with_columns(**{name: pl.lit(run[name]) for name in _LABELS}))
-    empty = pl.DataFrame(schema={**parquet.frame(view, []).schema, **_LABELS})
+    empty = pl.DataFrame(schema={**parquet.schema_of(view), **_LABELS})
     return pl.concat([empty, *parts], how="diagonal")
 
 
@@ -43,8 +47,20 @@ def load_findings(store: Store, study_id: str, with_runs: bool = True) -> Findin
     return found
 
 
-def save(store: Store, study_id: str, files: Mapping[str, bytes]) -> Path:
-    """The page's path. Files that a user has put in the folder stay."""
+def page_of(store: Store, study_id: str) -> Path:
+    return store.report(study_id) / "report.html"
+
+
+def write(store: Store, found: Findings) -> "Document":
+    from rulloss.report import formats
+    from rulloss.report.document import document
+
+    save(store, found.study.study_id, formats.files(report := document(found)))
+    return report
+
+
+def save(store: Store, study_id: str, files: Mapping[str, bytes]) -> None:
+    """Files that a user has put in the folder stay."""
     folder = store.report(study_id)
     written = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     # The page comes last, so that where it exists, the rest does.
@@ -52,7 +68,6 @@ def save(store: Store, study_id: str, files: Mapping[str, bytes]) -> Path:
     for name, data in [(_WRITTEN, json.dumps(written).encode()), *in_order]:
         with store.writing(folder / name) as file:
             file.write_bytes(data)
-    return folder / "report.html"
 
 
 def untouched_files(store: Store, study_id: str) -> list[Path]:

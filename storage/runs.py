@@ -2,75 +2,126 @@
 
 import errno
 import json
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 import safetensors.torch
 from torch import Tensor
 
-from rulloss.errors import UserError
-from rulloss.evaluation.results import Record
+from rulloss.data.sequences import Answers
+from rulloss.parameters import Settings
+from rulloss.status import Status
 from rulloss.storage import parquet, repair
 from rulloss.storage.datasets import describe
 from rulloss.storage.store import Damaged, Store
 from rulloss.study.plan import Plan, Planned
-from rulloss.training.runs import Outcome
+from rulloss.training.loop import Fit
+from rulloss.training.runs import RunResult
+
+WEIGHTS = "weights.safetensors"
 
 
-def record_of(outcome: Outcome) -> Record:
-    fits = outcome.fits
-    return Record(
-        status=outcome.status.value,
-        seconds=outcome.seconds,
-        fold_statuses=[fit.status.value for fit in fits],
-        learning_rates=[fit.learning_rate for fit in fits],
-        losses_over_constant=[fit.loss_over_constant for fit in fits],
-        epochs=[fit.epochs for fit in fits],
-        prediction=np.concatenate([fit.prediction for fit in fits]),
+@dataclass(frozen=True)
+class RunFile:
+    """run.json. The lists go by fold."""
+
+    status: Status
+    seconds: float
+    fold_statuses: list[Status]
+    learning_rates: list[float]
+    losses_over_constant: list[float]
+    dataset: dict[str, Any]
+    """As `datasets.describe` gives it."""
+    model: str
+    model_settings: Settings
+    recipe: Settings
+    loss: str
+    seed: int
+    scale: float
+    cap: float | None
+    preparations: list[dict[str, Any]]
+    seen: dict[str, Any] | None = None
+    n_inputs: int = 0
+    witness: list[float] | None = None
+    model_code: str = ""
+    """The first release stored this in place of the three above."""
+
+    @classmethod
+    def read(cls, file: Path) -> "RunFile":
+        try:
+            stored = json.loads(file.read_bytes())
+            stored |= {"status": Status(stored["status"]), "fold_statuses": list(map(Status, stored["fold_statuses"]))}
+            return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            raise Damaged(file) from None
+
+
+def _about(plan: Plan, planned: Planned, result: RunResult) -> RunFile:
+    run, prepared, used = planned.run, planned.group.prepared, plan.datasets[planned.group.dataset]
+    return RunFile(
+        status=result.status,
+        seconds=result.seconds,
+        fold_statuses=[fit.status for fit in result.fits],
+        learning_rates=[fit.learning_rate for fit in result.fits],
+        losses_over_constant=[fit.loss_over_constant for fit in result.fits],
+        dataset=describe(used.dataset),
+        model=run.model.name,
+        model_settings=run.model_settings,
+        recipe=asdict(run.recipe),
+        loss=run.loss.label,
+        seed=run.seed,
+        scale=prepared.problem.scale,
+        cap=prepared.problem.cap,
+        preparations=result.preparations,
+        seen=asdict(used.seen),
+        n_inputs=prepared.n_inputs,
+        witness=result.witness,
     )
 
 
-def save(store: Store, plan: Plan, planned: Planned, outcome: Outcome) -> None:
-    record, run, answers = record_of(outcome), planned.run, planned.group.prepared.answers
-    about = {name: value for name, value in vars(record).items() if name not in ("epochs", "prediction")} | {
-        "dataset": describe(plan.datasets[planned.group.dataset]),
-        "seen": asdict(plan.seen[planned.group.dataset]),
-        "model": run.model.name,
-        "n_inputs": outcome.n_inputs,
-        "witness": outcome.witness,
-        "model_settings": run.model_settings,
-        "recipe": asdict(run.recipe),
-        "loss": run.loss.label,
-        "seed": run.seed,
-        "scale": answers.scale,
-        "cap": answers.cap,
-        "preparations": outcome.preparations,
-    }
+def _tables(answers: Answers, result: RunResult) -> dict[str, pl.DataFrame]:
     by_fold = [
-        pl.DataFrame(epochs).with_row_index("epoch", 1).with_columns(fold=fold)
-        for fold, epochs in enumerate(record.epochs)
+        pl.DataFrame(fit.epochs).with_row_index("epoch", 1).with_columns(fold=fold)
+        for fold, fit in enumerate(result.fits)
     ]
     steps = {
         "unit": pl.Series(answers.names, dtype=pl.String).gather(answers.unit),
         "step": answers.step,
         "truth": answers.truth,
+        "prediction": result.prediction,
+        "scored": answers.weight > 0,
     }
-    steps |= {"prediction": record.prediction, "scored": answers.weight > 0}
     steps |= {} if answers.timestamp is None else {"timestamp": answers.timestamp}
-    tables = {"epochs": pl.concat(by_fold), "predictions": pl.DataFrame(steps)}
-    if outcome.candidates:
-        tables["tuning"] = pl.DataFrame([asdict(each) for each in outcome.candidates])
-    weights = {f"{fold}/{name}": value for fold, fit in enumerate(outcome.fits) for name, value in fit.weights.items()}
+    tuning = {"tuning": pl.DataFrame(result.candidates)} if result.candidates else {}
+    return {"epochs": pl.concat(by_fold), "predictions": pl.DataFrame(steps)} | tuning
+
+
+def write_weights(folder: Path, by_fold: list[dict[str, Tensor]]) -> None:
+    named = {f"{fold}/{name}": value for fold, weights in enumerate(by_fold) for name, value in weights.items()}
+    (folder / WEIGHTS).write_bytes(safetensors.torch.save(named))
+
+
+def read_weights(folder: Path) -> list[dict[str, Tensor]]:
+    """By fold."""
+    if not repair.is_whole(folder / WEIGHTS):
+        raise Damaged(folder / WEIGHTS)
+    folds: dict[int, dict[str, Tensor]] = {}
+    for key, value in safetensors.torch.load((folder / WEIGHTS).read_bytes()).items():
+        fold, _, name = key.partition("/")
+        folds.setdefault(int(fold), {})[name] = value
+    return [folds[fold] for fold in sorted(folds)]
+
+
+def save(store: Store, plan: Plan, planned: Planned, result: RunResult) -> None:
     try:
         with store.writing(store.run(planned.run_id)) as folder:
-            for name, table in tables.items():
-                parquet.write(
-                    folder / f"{name}.parquet", parquet.frame(name, table.with_columns(run_id=pl.lit(planned.run_id)))
-                )
-            (folder / "weights.safetensors").write_bytes(safetensors.torch.save(weights))
-            (folder / "run.json").write_text(json.dumps(about))
+            for view, table in _tables(planned.group.prepared.answers, result).items():
+                rows = parquet.checked(view, table.with_columns(run_id=pl.lit(planned.run_id)), "scored")
+                parquet.write(folder / f"{view}.parquet", rows)
+            write_weights(folder, [fit.weights for fit in result.fits])
+            (folder / "run.json").write_text(json.dumps(asdict(_about(plan, planned, result))))
     except OSError as error:
         # The same run is there already: another study got there first, or it was trained again on purpose.
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
@@ -81,37 +132,20 @@ def exists(store: Store, run_id: str) -> bool:
     return store.run(run_id).is_dir()
 
 
-def about(store: Store, run_id: str) -> dict[str, Any]:
-    return json.loads((store.run(run_id) / "run.json").read_text())
-
-
-def load(store: Store, run_id: str) -> Record:
+def load(store: Store, run_id: str) -> RunResult:
+    """All that its scores need."""
     if damaged := repair.damage_in_run(store, run_id):
         raise Damaged(damaged)
-    fields = {name: value for name, value in about(store, run_id).items() if name in Record.__annotations__}
-    table = parquet.read(store.run(run_id) / "epochs.parquet").drop("run_id", "epoch")
+    folder = store.run(run_id)
+    about, table = RunFile.read(folder / "run.json"), parquet.read(folder / "epochs.parquet").drop("run_id", "epoch")
     if table["validation_loss"].count() == 0:
         table = table.drop("^validation_.*$")
     epochs = [{c.name: c.to_numpy() for c in part} for part in table.partition_by("fold", include_key=False)]
-    prediction = parquet.read(store.run(run_id) / "predictions.parquet")["prediction"]
-    return Record(**fields, epochs=epochs, prediction=prediction.to_numpy(writable=True))
+    fits = list(map(Fit, about.fold_statuses, epochs, about.learning_rates, about.losses_over_constant))
+    return RunResult(
+        fits, parquet.read(folder / "predictions.parquet")["prediction"].to_numpy(writable=True), about.seconds
+    )
 
 
-def find(store: Store, start: str) -> str:
-    """A run by its id, or by as much of it as tells it from the others."""
-    found = [run_id for run_id in store.run_ids() if run_id.startswith(start)]
-    if len(found) != 1:
-        raise UserError(
-            f"{len(found) or 'No'} stored runs have the id '{start}'. Find one with: "
-            'rulloss sql "SELECT run_id, dataset, loss, seed FROM results"'
-        )
-    return found[0]
-
-
-def weights(store: Store, run_id: str) -> list[dict[str, Tensor]]:
-    """By fold."""
-    folds: dict[int, dict[str, Tensor]] = {}
-    for key, value in safetensors.torch.load((store.run(run_id) / "weights.safetensors").read_bytes()).items():
-        fold, _, name = key.partition("/")
-        folds.setdefault(int(fold), {})[name] = value
-    return [folds[fold] for fold in sorted(folds)]
+def starting_with(store: Store, start: str) -> list[str]:
+    return [run_id for run_id in store.run_ids() if run_id.startswith(start)]

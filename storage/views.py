@@ -52,7 +52,7 @@ def write_empty_files(store: Store) -> None:
         if name != "datasets":
             extra = {"scored": pl.Boolean} if view.files.endswith("predictions.parquet") else {}
             with store.writing(_empty_file(view, store)) as file:
-                parquet.write(file, pl.DataFrame(schema={**parquet.frame(name, []).schema, **extra}))
+                parquet.write(file, pl.DataFrame(schema={**parquet.schema_of(name), **extra}))
 
 
 def _make_way(database: duckdb.DuckDBPyConnection) -> list[str]:

@@ -1,1 +1,1 @@
-"""Thin Prefect tasks: load, call rulloss, store, publish."""
+"""How the engine's work is done: its steps as Prefect tasks, and its packs on Dask's workers."""

@@ -3,14 +3,16 @@
 import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from multiprocessing import spawn
+from typing import Any
 
 import dask
 from distributed import Client, LocalCluster
 
-from rulloss.tasks.compute import Compute, remote
-from rulloss.tasks.workers import Workers
+from rulloss.errors import UserError
 
+CONNECT_SECONDS = 20
 _LOCAL = {
     "distributed.scheduler.allowed-failures": 1,
     # Dask serves HTTP even with the dashboard off.
@@ -30,33 +32,49 @@ _LOCAL = {
 }
 
 
+def remote(address: str) -> Client:
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client.wait_for_workers(1, CONNECT_SECONDS)
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"No Dask cluster with a worker answers at {address} ({error}). Check --scheduler.") from None
+    return client
+
+
 @contextmanager
-def started(compute: Compute) -> Iterator[Workers]:
-    """For a `resolved` compute."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    with ExitStack() as stack:
-        if compute.scheduler:
-            client = stack.enter_context(remote(compute.scheduler))
-        else:
-            stack.enter_context(
-                dask.config.set({**_LOCAL, "temporary-directory": stack.enter_context(tempfile.TemporaryDirectory())})
-            )
-            cluster = LocalCluster(
-                n_workers=compute.workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                security=True,
-                dashboard_address="127.0.0.1:0",
-                worker_dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-                resources={"GPU": 1} if compute.device == "cuda" else None,
-                preload=["rulloss.tasks.worker"],
-            )
-            client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
-        workers = Workers(client, compute)
-        try:
-            yield workers
-        finally:
-            workers.stopping.set()
+def _without_main_script() -> Iterator[None]:
+    """A new process would run the caller's script again. Workers need nothing of it: its code is sent to them."""
+    usual = spawn.get_preparation_data
+
+    def for_workers(name: str) -> dict[str, Any]:
+        return {key: v for key, v in usual(name).items() if not ("Dask" in name and key.startswith("init_main"))}
+
+    spawn.get_preparation_data = for_workers
+    try:
+        yield
+    finally:
+        spawn.get_preparation_data = usual
+
+
+@contextmanager
+def local(workers: int, with_gpu: bool) -> Iterator[Client]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        dask.config.set({**_LOCAL, "temporary-directory": folder}),
+        _without_main_script(),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            security=True,
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            resources={"GPU": 1} if with_gpu else None,
+            preload=["rulloss.tasks.worker"],
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client

@@ -14,7 +14,7 @@ from distributed import Worker, WorkerPlugin, get_worker
 from rulloss.data.sequences import Problem
 from rulloss.engine.gpus import Gpu, kernel_fault, probed_gpus
 from rulloss.training.recipe import environment
-from rulloss.training.runs import Outcome, train
+from rulloss.training.runs import RunResult, train
 
 _CUDA_ERROR = re.compile(r"CUDA (driver )?error|CUBLAS_STATUS|CUDNN_STATUS")
 _had_cuda_error = threading.Event()
@@ -48,7 +48,7 @@ class Answer:
     address: str
     place: str
     """As `place_of` gives it."""
-    outcomes: list[Outcome]
+    results: list[RunResult]
     fault: Literal["", "error", "cuda", "spoilt"] = ""
     """After a CUDA error a process can rarely use its GPU again. It is then spoilt, and does not try the runs."""
     error: str = ""
@@ -75,7 +75,7 @@ def rehearse_sent(rehearsals: bytes) -> dict[str, str]:
     return rehearse(pickle.loads(rehearsals))
 
 
-def _trained(worker: Worker, shipment: Shipment) -> list[Outcome]:
+def _trained(worker: Worker, shipment: Shipment) -> list[RunResult]:
     if environment(shipment.own_code) != shipment.environment:
         raise RuntimeError(
             f"this worker has {environment(shipment.own_code)}, but the study has {shipment.environment}"

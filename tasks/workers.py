@@ -7,22 +7,17 @@ from collections.abc import Collection
 
 from distributed import Client, Future, KilledWorker
 
+from rulloss.engine.gpus import Gpu
+from rulloss.engine.seams import Crash, Failures
 from rulloss.plugins.sending import pickled
 from rulloss.study.packs import Pack
-from rulloss.tasks.compute import Compute
 from rulloss.tasks.scheduler import Janitor
 from rulloss.tasks.worker import Answer, HeldProblem, Shipment, place_of, train_pack
 from rulloss.training.recipe import environment
-from rulloss.training.runs import Outcome
+from rulloss.training.runs import RunResult
 
 WORKERLESS_SECONDS, RESTART_SECONDS = 600, 120
-MOST_TRIES, STRIKES = 5, 2
-
-
-class Crash(Exception):
-    """A run raised an error or took its worker down. Unlike a divergence, that is not a result."""
-
-    may_retry = False
+STRIKES = 2
 
 
 class Stopped(Exception):
@@ -30,16 +25,19 @@ class Stopped(Exception):
 
 
 class Workers:
-    """A worker is known by its `place_of`. `failures` has the place and the error of each failed try of one pack."""
+    """A worker is known by its `place_of`."""
 
-    def __init__(self, client: Client, compute: Compute) -> None:
-        self.client, self.compute, self.device = client, compute, compute.device
+    def __init__(self, client: Client, gpus: dict[str, Gpu], standing: bool) -> None:
+        """`gpus` are by their number on this machine, or on a standing cluster by their worker's address."""
+        usable = [gpu.index for gpu in gpus.values() if not gpu.fault]
+        self.client, self.device, self._gpus = client, "cuda" if usable else "cpu", [] if standing else usable
+        unusable = [address for address, gpu in gpus.items() if gpu.fault and usable]
         self.stopping, self.warnings = threading.Event(), list[str]()
         self._janitor, self._plugins = Janitor(client.id), dict[str, str]()
         self._sending, self._restarting = threading.Lock(), threading.Lock()
         self._proven, self._strikes, self._restarted = set[str](), Counter[str](), dict[str, bool]()
-        self._broken = {place for place, address in self._alive().items() if address in compute.unusable}
-        if compute.scheduler:
+        self._broken = {place for place, address in self._alive().items() if address in unusable}
+        if standing:
             client.register_plugin(self._janitor)
 
     def _alive(self) -> dict[str, str]:
@@ -58,9 +56,7 @@ class Workers:
                 self.client.register_plugin(HeldProblem(problem), name := f"{self._janitor.name}-{problem.key}")
                 self._plugins[problem.key] = name
         own = not all(run.built_in for run in runs)
-        return Shipment(
-            self._plugins[problem.key], pickled(runs), own, environment(own), self.device, self.compute.gpus
-        )
+        return Shipment(self._plugins[problem.key], pickled(runs), own, environment(own), self.device, self._gpus)
 
     def _suitable(self, tried: Collection[str]) -> list[str]:
         """The addresses that may get a pack; none for any."""
@@ -71,7 +67,7 @@ class Workers:
         untried = sound - set(tried)
         return [alive[place] for place in (untried & self._proven if tried else ()) or untried or sound]
 
-    def may_retry(self, failures: list[tuple[str, str]]) -> bool:
+    def _may_retry(self, failures: Failures) -> bool:
         """Once in any case. After that, only while the fault may still lie with the workers."""
         tried = [place for place, _ in failures]
         if len(tried) == 1:
@@ -134,16 +130,15 @@ class Workers:
             self._broken.add(place)
             self.warnings.append(f"The worker {place} was passed over, since it {why}.")
 
-    def train(self, pack: Pack, failures: list[tuple[str, str]]) -> list[Outcome]:
-        """One try, which is added to `failures` if it fails."""
+    def train(self, pack: Pack, failures: Failures) -> list[RunResult]:
         answer = self._answer(self._shipment(pack), [place for place, _ in failures])
         if answer.fault:
             failures.append((answer.place, answer.error))
-            raise Crash(answer.error)
+            raise Crash(answer.error, self._may_retry(failures))
         self._proven.add(answer.place)
         for place, error in failures:
             self._strikes[place] += 1
             if place not in ("", answer.place) and self._strikes[place] >= STRIKES:
                 self._give_up(place, f"failed runs that another worker finished ({error})")
         self._strikes[answer.place] = 0
-        return answer.outcomes
+        return answer.results

@@ -1,46 +1,85 @@
 """Small studies and files for tests."""
 
 import re
+import tempfile
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from rulloss.data import simulation
-from rulloss.evaluation.analysis import analyse
-from rulloss.evaluation.results import compared_metrics, trial_of
+from rulloss.engine import pipeline
+from rulloss.engine.order import Order
+from rulloss.engine.seams import Crash, Events, Executor
 from rulloss.flows.cli import main
-from rulloss.storage import catalog
-from rulloss.storage.runs import record_of
+from rulloss.storage import catalog, datasets, studies
+from rulloss.storage.sources.source import Places
 from rulloss.storage.store import Store
 from rulloss.study.definition import Study
+from rulloss.study.packs import Room
 from rulloss.study.plan import check_study, make_plan
 from rulloss.training.runs import train
+
+
+class InProcess:
+    """Machines for the engine that train in the test's own process, which saves starting a cluster."""
+
+    def __init__(self, room=Room("cpu", 1)):  # noqa: B008
+        self.room, self.warnings = room, []
+
+    def device(self):
+        return "cpu"
+
+    def room_for(self, plan):
+        return self.room, []
+
+    def started(self, workers):
+        return nullcontext(self)
+
+    def train(self, pack, failures):
+        try:
+            return train(pack.runs[0].group.prepared.problem, [each.run for each in pack.runs], "cpu")
+        except RuntimeError as error:
+            raise Crash(str(error)) from error
+
+
+class NoReport(Events):
+    def wants_report(self, trained):
+        return False
 
 
 def small_fleet(units=16, seed=0):
     return simulation.fleet("fleet", units=units, sensors=4, seed=seed)
 
 
+def study_on(dataset, **study):
+    return Study.model_validate({"name": "test", "datasets": [dataset.name], "losses": ["mse"], "seeds": [0]} | study)
+
+
 def plan_of(dataset, **study):
-    study = Study.model_validate({"name": "test", "datasets": [dataset.name], "losses": ["mse"], "seeds": [0]} | study)
-    check_study(study)
+    check_study(study := study_on(dataset, **study))
     return make_plan(study, {dataset.name: dataset}, "cpu")
 
 
-def outcome_of(planned):
+def result_of(planned):
     return train(planned.group.prepared.problem, [planned.run], "cpu")[0]
 
 
-def analysed(plan):
-    """Trains the plan in this process. Returns its tables, with `results` among them."""
-    trials, rows = {}, []
-    for planned in plan.runs:
-        trial = trial_of(planned, record_of(outcome_of(planned)), False, compared_metrics(plan))
-        trials.setdefault(planned.group, {}).setdefault(trial.loss, {})[trial.seed] = trial
-        rows.append(trial.row)
-    return analyse(plan, trials) | {"results": rows}
+def executed(store, dataset, machines=None, **study):
+    """Stores the dataset and has the engine run a study on it. Returns how that ended."""
+    datasets.save(store, dataset)
+    order = Order(study_on(dataset, **study), store, Places(offline=True), machines or InProcess())
+    return pipeline.run(order, Executor(), NoReport())
+
+
+def analysed(dataset, **study):
+    """The rows of a study's views, `results` among them."""
+    with tempfile.TemporaryDirectory() as folder:
+        study_id = executed(store := catalog.open_store(Store(Path(folder))), dataset, **study).study_id
+        tables = studies.analysis(store, study_id) | {"results": studies.results(store, study_id)}
+    return {view: table.to_dicts() for view, table in tables.items()}
 
 
 def printed(capsys, store, *arguments, status=0):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from rulloss.flows.listings import listing
 from rulloss.parameters import spell
-from rulloss.storage.schema import SETTINGS, VIEWS
+from rulloss.records import SETTINGS
+from rulloss.storage.schema import VIEWS
 from rulloss.storage.store import Store
 from rulloss.study.variants import Choices
 from rulloss.training.recipe import Recipe
@@ -20,7 +21,7 @@ def table(columns, rows):
 
 
 def reference():
-    defaults = asdict(Recipe()) | asdict(Choices()) | {"lead": "the dataset's"}
+    defaults = asdict(Recipe()) | asdict(Choices()) | dict.fromkeys(("lead", "splitter"), "the dataset's")
     tables = {what: listing(what, Store(DOCS / "none")) for what in ("losses", "metrics", "models", "studies")}
     tables["settings"] = (
         ["setting", "default", "what it is"],

@@ -5,12 +5,12 @@ from dataclasses import fields
 import pytest
 
 from rulloss.flows.cli import app
-from rulloss.storage.schema import SETTINGS
+from rulloss.records import SETTINGS
 from rulloss.study.definition import Claim, Study, load_study
 from rulloss.study.plan import check_study
 from rulloss.study.variants import Choices
 from rulloss.training.recipe import Recipe
-from tests.helpers import blocks, outcome_of, plan_of, small_fleet
+from tests.helpers import blocks, plan_of, result_of, small_fleet
 from tests.reference import DOCS, pages
 
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -54,6 +54,6 @@ def test_the_example_plugin_trains_and_the_example_loop_runs(tmp_path):
     plugin, loop = blocks(DOCS / "extending.md", "python")
     (file := tmp_path / "mine.py").write_text(plugin)
     plan = plan_of(small_fleet(), plugins=[file], losses=["dead_zone:width=3"], settings={"model": "Gru", "epochs": 12})
-    assert outcome_of(plan.runs[0]).status == "ok"
+    assert result_of(plan.runs[0]).status == "ok"
     exec(loop, names := {})
     assert names["loss"].item() == 25

@@ -26,7 +26,8 @@ def test_every_library_that_is_imported_is_declared():
                 imported |= {name.partition(".")[0] for name in names}
     declared = set(map(plain, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]))
     homes = packages_distributions()
-    libraries = imported - {*PACKAGES, *sys.stdlib_module_names}
+    # IPython is imported only inside a notebook.
+    libraries = imported - {"IPython", *PACKAGES, *sys.stdlib_module_names}
     assert [name for name in libraries if not declared & set(map(plain, homes[name]))] == []
 
 

@@ -1,38 +1,21 @@
 """A dataset as ingest leaves it: its rows, and what is known about them."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import polars as pl
 
-CMAPSS_SUBSETS = ("FD001", "FD002", "FD003", "FD004")
-BUILT_IN = {
-    "FD001": "C-MAPSS turbofans: one operating regime, one fault",
-    "FD002": "C-MAPSS turbofans: six regimes, one fault",
-    "FD003": "C-MAPSS turbofans: one regime, two faults",
-    "FD004": "C-MAPSS turbofans: six regimes, two faults",
-    "omni": "Hourly solar-wind speed, January 2011 to August 2021",
-    "omni-latest": "Hourly solar-wind speed, 2011 to the newest stored hour",
-    "simulated-fleet": "Simulated units that wear out",
-    "simulated-wind": "A simulated recurring series with a heavy upper tail",
-    "simulated-gaussian": "A simulated recurring series with Gaussian noise",
-}
-SIMULATED = tuple(name for name in BUILT_IN if name.startswith("simulated-"))
 INPUT = "input:"
 """Starts the name of each input column of a user's dataset, so that none can clash with a column of ours."""
 
 
-def stored_name(name: str) -> str:
-    """`omni-latest` is another period of the same hours."""
-    return "omni" if name == "omni-latest" else name
-
-
 @dataclass(frozen=True)
-class Source:
+class Request:
     """What `rulloss ingest` was told. It is kept, so that the nightly run can read the source again."""
 
-    kind: Literal["cmapss", "omni", "fleet", "series", "simulated"]
+    kind: str
+    """The source that reads it."""
     path: str = ""
     name: str = ""
     subset: str = ""
@@ -63,7 +46,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Shape:
-    """What ingest worked out about a user's fleet or series."""
+    """What is known about a fleet or series beyond its rows."""
 
     inputs: tuple[str, ...] = ()
     dated: bool = False
@@ -80,12 +63,42 @@ SECONDS_IN = {"days": 86_400.0, "hours": 3_600.0, "minutes": 60.0, "seconds": 1.
 
 
 @dataclass(frozen=True)
+class Conventions:
+    """How a benchmark's field treats it, where for other data that is worked out from the rows. They are not stored."""
+
+    target_unit: str = ""
+    epochs: int = 0
+    scopes: tuple[str, ...] = ()
+    """Further scopes of metrics that apply to it."""
+    rows_per_step: int = 0
+    life: float = 0.0
+    """What a unit's age is divided by."""
+    setting_ranges: tuple[float, ...] = ()
+    """Of its first inputs, if those are operating settings. The first of them then tells the regime."""
+    last_step_only: bool = False
+    """Each of its own test units is scored at its last step alone."""
+    periods: tuple[int, ...] = ()
+    """The steps at which a series' validation and test periods start."""
+    calendar: bool = True
+    around: tuple[int, ...] = (0,)
+    smoothing: int = 1
+    block: int = 0
+    """These three as in `SeriesLayout`."""
+
+
+@dataclass(frozen=True)
 class Dataset:
+    """For a study, its rows are one long table: time, target and inputs, and for a fleet split and unit.
+
+    A source with a view of its own stores them in that view's columns.
+    """
+
     name: str
-    table: Literal["cmapss", "omni", "records"]
-    kind: Literal["fleet", "series"]
+    table: str
+    """The view that holds its rows."""
+    kind: str
     rows: "pl.DataFrame"
-    source: Source
+    request: Request
     origin: str
     """Where the rows came from, in words."""
     checksum: str
@@ -93,7 +106,8 @@ class Dataset:
     shape: Shape = field(default_factory=Shape)
     notes: tuple[str, ...] = ()
     """What ingest understood, line by line."""
+    conventions: Conventions = field(default_factory=Conventions)
 
     @property
     def simulated(self) -> bool:
-        return self.source.kind == "simulated"
+        return self.request.kind == "simulated"

@@ -1,24 +1,18 @@
-"""From the rows of C-MAPSS or of a user's fleet to a problem and its answers."""
+"""From the rows of a fleet to a problem and its answers, and to predictions."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from rulloss.data.columns import CMAPSS_INPUTS, as_records, categories_of, encoded
+from rulloss.data.columns import categories_of, encoded
 from rulloss.data.dataset import SECONDS_IN, Dataset
-from rulloss.data.fleet_folds import (
-    CMAPSS_CAP,
-    FOLDS,
-    Fleet,
-    Options,
-    fleet_problem,
-    tested_units,
-)
-from rulloss.data.sequences import Answers, Prepared, positions_in
+from rulloss.data.fleet_folds import Fleet, FleetOptions, Scaler, fleet_problem, inputs_of, simple_baselines
+from rulloss.data.sequences import UNITS_PER_BATCH, USUAL_EPOCHS, Answers, Apply, Prepared, Preparing, positions_in
+from rulloss.data.splitters import Items, Split, splits_of, with_holdout
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
-from rulloss.training.recipe import Recipe
 
 STEPS_PER_UNIT = 200
 FEWEST_STEPS, MOST_STEPS = 500, 3000
@@ -26,7 +20,7 @@ FEWEST_STEPS, MOST_STEPS = 500, 3000
 
 
 @dataclass(frozen=True)
-class Layout:
+class FleetLayout:
     """How rows become steps."""
 
     inputs: dict[str, list[str]]
@@ -36,7 +30,7 @@ class Layout:
     """How much of the time column makes one unit of RUL."""
 
 
-def steps_of(rows: pl.DataFrame, layout: Layout) -> tuple[Fleet, pl.DataFrame]:
+def steps_of(rows: pl.DataFrame, layout: FleetLayout) -> tuple[Fleet, pl.DataFrame]:
     """The rows come by unit, then by time. The table gives each step's unit, time and row number within the unit."""
     lengths = rows["unit"].rle().struct.field("len").to_numpy().astype(np.int64)
     position, time = positions_in(lengths), rows["time"].to_numpy()
@@ -58,60 +52,97 @@ def steps_of(rows: pl.DataFrame, layout: Layout) -> tuple[Fleet, pl.DataFrame]:
     return fleet, rows.select("unit", "time", step=position + 1)[last_of_step]
 
 
-def layout_of(dataset: Dataset, train: pl.DataFrame) -> Layout:
-    if dataset.table == "cmapss":
-        return Layout({name: [] for name in CMAPSS_INPUTS}, 1, 1.0)
-    rows_per_step = max(1, round(float(np.median(train["unit"].value_counts()["count"])) / STEPS_PER_UNIT))
-    return Layout(categories_of(train, dataset.shape.inputs), rows_per_step, SECONDS_IN[dataset.shape.time_unit])
+def _layout(dataset: Dataset, train: pl.DataFrame) -> FleetLayout:
+    usual_rows = float(np.median(train["unit"].value_counts()["count"]))
+    rows_per_step = dataset.conventions.rows_per_step or max(1, round(usual_rows / STEPS_PER_UNIT))
+    return FleetLayout(categories_of(train, dataset.shape.inputs), rows_per_step, SECONDS_IN[dataset.shape.time_unit])
 
 
-def prepare_fleet(dataset: Dataset, features: str, holdout: float) -> Prepared:
-    cmapss = dataset.table == "cmapss"
-    rows = as_records(dataset)
+def _units(dataset: Dataset) -> tuple[Fleet, Items, np.ndarray, FleetLayout]:
+    """The training units and then any test units, with each step's row number within its unit."""
     # Rows after a failure are never used, and censored test units have nothing to be scored against.
-    train_rows = rows.filter(pl.col("target").fill_null(0) >= 0, split="train")
-    test_rows = rows.filter(pl.col("target") >= 0, split="test")
-    for split, part in (("train", train_rows), ("test", test_rows)):
-        if cmapss and part["target"].count() == 0:
-            raise UserError(
-                f"{dataset.name} has no {split} split with its RUL. Add it with `rulloss ingest cmapss PATH`"
-                + (", with the RUL file beside the test file." if split == "test" else ".")
-            )
-    layout = layout_of(dataset, train_rows)
-    train, labels = steps_of(train_rows, layout)
-    test = None
-    if len(test_rows):
-        test, labels = steps_of(test_rows, layout)
-    failures = np.isfinite(train.rul[train.last]).sum() * (1 if test else 1 - 1 / FOLDS)
-    if failures * (1 - holdout) < 2:
-        raise UserError(f"{dataset.name} has too few failed training units for a holdout of {holdout:g}.")
-    options = Options(CMAPSS_CAP if cmapss else dataset.shape.cap, features, holdout, cmapss)
-    problem = fleet_problem(train, test, options, asdict(layout))
+    train = dataset.rows.filter(pl.col("target").fill_null(0) >= 0, split="train")
+    test, layout = dataset.rows.filter(pl.col("target") >= 0, split="test"), _layout(dataset, train)
+    parts = {part: steps_of(rows, layout) for part, rows in (("train", train), ("test", test)) if len(rows)}
+    fleet = Fleet.joined([units for units, _ in parts.values()]) if len(test) else parts["train"][0]
+    labels = pl.concat(table for _, table in parts.values())
+    part = np.repeat(list(parts), [len(units.lengths) for units, _ in parts.values()])
+    items = Items(labels["unit"].gather(fleet.last).to_numpy(), part, np.isfinite(fleet.rul[fleet.last]))
+    return fleet, items, labels["step"].to_numpy(), layout
 
-    scored = test or train
-    parts = [np.ones(len(scored.lengths), bool)] if test else [tested_units(train, index) for index in range(FOLDS)]
-    order = np.concatenate([np.flatnonzero(np.repeat(part, scored.lengths)) for part in parts])
-    lengths = np.concatenate([scored.lengths[part] for part in parts])
-    last, uncapped = np.cumsum(lengths) - 1, scored.rul[order]
-    weight = np.isin(np.arange(len(order)), last) * 1.0 if cmapss else np.repeat(1 / lengths, lengths)
-    names = labels["unit"].gather(order[last]).to_numpy()
-    # A stored run also holds the units' names, and the columns that `predict` asks for.
-    problem = replace(problem, key=digest(problem.key, names.tolist(), dataset.source.columns))
-    by_fold = [problem.fold(index).test.baselines for index in range(problem.folds)]
-    answers = Answers(
-        kind="fleet",
-        scale=problem.scale,
-        cap=options.cap,
-        names=names,
+
+def _splits(dataset: Dataset, items: Items, splitter: str, holdout: float) -> list[Split]:
+    splits = [with_holdout(split, items, holdout) for split in splits_of(splitter, items, dataset.name)]
+    if any(items.labelled[split.train].sum() < 2 for split in splits):
+        cause = f"a holdout of {holdout:g}" if holdout else f"the splitter {splitter}"
+        raise UserError(f"{dataset.name} has too few failed training units for {cause}.")
+    return [split._replace(test=split.test[items.labelled[split.test]]) for split in splits]
+
+
+def _answers(
+    dataset: Dataset, fleet: Fleet, items: Items, steps: np.ndarray, splits: list[Split], scale: float
+) -> Answers:
+    cap, units = dataset.shape.cap, np.concatenate([split.test for split in splits])
+    lengths = fleet.lengths[units]
+    position = positions_in(lengths)
+    order = np.repeat(fleet.last[units] + 1 - lengths, lengths) + position
+    at_last_step = np.repeat((items.part[units] == "test") & dataset.conventions.last_step_only, lengths)
+    is_last = position == np.repeat(lengths - 1, lengths)
+    # The baselines need no sensors, and copying those for each fold would take seconds on a large fleet.
+    bare = replace(fleet, values=fleet.values[:, :0])
+    by_fold = [simple_baselines(bare.take(split.train), cap)(bare.take(split.test)) for split in splits]
+    return Answers(
+        scopes=("fleet", *dataset.conventions.scopes),
+        scale=scale,
+        cap=cap,
+        names=items.names[units],
         unit=np.repeat(np.arange(len(lengths)), lengths),
-        step=labels["step"].to_numpy()[order],
-        truth=np.minimum(uncapped, options.cap),
-        weight=weight,
+        step=steps[order],
+        truth=np.minimum(fleet.rul[order], cap),
+        weight=np.where(at_last_step, is_last, np.repeat(1 / lengths, lengths)),
         baselines={name: np.concatenate([each[name] for each in by_fold]) for name in by_fold[0]},
-        uncapped=uncapped,
+        uncapped=fleet.rul[order],
     )
-    steps_per_epoch = np.ceil(len(train.lengths) * (1 if test else 1 - 1 / FOLDS) / Recipe.batch_size)
-    epochs = np.clip(Recipe.epochs, FEWEST_STEPS / steps_per_epoch, MOST_STEPS / steps_per_epoch)
-    own_unit = dataset.shape.time_unit or (f"units of {dataset.source.time[0]}" if dataset.source.time else "cycles")
-    targets = np.minimum(train.rul[np.isfinite(train.rul)], options.cap)
-    return Prepared(problem, answers, len(rows), own_unit, targets, {"epochs": max(3, int(np.ceil(epochs)))})
+
+
+def _epochs(splits: list[Split]) -> int:
+    units = np.mean([len(split.train) + len(split.validation) for split in splits])
+    steps_per_epoch = np.ceil(units / UNITS_PER_BATCH)
+    return max(3, int(np.ceil(np.clip(USUAL_EPOCHS, FEWEST_STEPS / steps_per_epoch, MOST_STEPS / steps_per_epoch))))
+
+
+def prepare_fleet(dataset: Dataset, preparing: Preparing) -> Prepared:
+    fixed, request, cap = dataset.conventions, dataset.request, dataset.shape.cap
+    fleet, items, steps, layout = _units(dataset)
+    splitter = preparing.splitter or ("given" if len(items.of("test")) else "unit_folds")
+    splits = _splits(dataset, items, splitter, preparing.holdout)
+    options = FleetOptions(cap, preparing.features, fixed.life, fixed.setting_ranges)
+    problem = fleet_problem(fleet, splits, options, asdict(layout))
+    answers = _answers(dataset, fleet, items, steps, splits, problem.scale)
+    # A stored run also holds the units' names, which steps are scored, and the columns that `predict` asks for.
+    problem = replace(problem, key=digest(problem.key, answers.names.tolist(), answers.weight, request.columns))
+    training_ruls = fleet.rul[np.repeat(items.part == "train", fleet.lengths)]
+    named_unit = fixed.target_unit or dataset.shape.time_unit
+    return Prepared(
+        problem=problem,
+        answers=answers,
+        rows=len(dataset.rows),
+        n_inputs=problem.fold(0).test.inputs.shape[1],
+        target_unit=named_unit or (f"units of {request.time[0]}" if request.time else "cycles"),
+        training_targets=np.minimum(training_ruls[np.isfinite(training_ruls)], cap),
+        defaults={"epochs": fixed.epochs or _epochs(splits)},
+        resolved={"splitter": splitter},
+    )
+
+
+def predict_fleet(
+    rows: pl.DataFrame, preparations: list[dict[str, Any]], apply: Apply, every_step: bool
+) -> pl.DataFrame:
+    """The mean of the folds' predictions, at each unit's last step or at every one."""
+    units, steps = steps_of(rows, FleetLayout(**preparations[0]["layout"]))
+    by_fold = [
+        apply(fold, inputs_of(units, Scaler(**preparation["scaler"])), units.lengths)
+        for fold, preparation in enumerate(preparations)
+    ]
+    steps = steps.with_columns(prediction=np.mean(by_fold, 0))
+    return steps if every_step else steps[units.last]

@@ -1,5 +1,6 @@
 """A fleet's inputs, folds and simple baselines. It needs only NumPy, since workers make each fold as they need it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,12 +9,12 @@ import numpy as np
 from numpy import ndarray
 
 from rulloss.data.sequences import Fold, Problem, Sequences, positions_in, starts_of
+from rulloss.data.splitters import Split
 from rulloss.fingerprint import digest
 
-CMAPSS_CAP, CMAPSS_LIFE = 125.0, 200.0
-CMAPSS_SENSORS = (2, 3, 4, 7, 8, 9, 11, 12, 13, 14, 15, 17, 20, 21)
-CMAPSS_SETTING_RANGES = (42.0, 0.84, 100.0)
-BASELINE_STEPS, FOLDS, MAX_REGIMES, MAX_SDS = 30, 5, 12, 12.0
+CAP_IN_CYCLES = 125.0
+"""C-MAPSS's cap. Another fleet's cap counts as that many cycles, which gives its scale."""
+BASELINE_STEPS, MAX_REGIMES, MAX_SDS = 30, 12, 12.0
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,15 @@ class Fleet:
         return np.cumsum(self.lengths) - 1
 
     def take(self, units: ndarray) -> "Fleet":
-        """`units` is a mask."""
-        rows = np.repeat(units, self.lengths)
+        """`units` are indices, in order."""
+        if len(units) == len(self.lengths):
+            return self
+        rows = np.repeat(np.isin(np.arange(len(self.lengths)), units), self.lengths)
         return Fleet(self.values[rows], self.age[rows], self.rul[rows], self.lengths[units])
+
+    @classmethod
+    def joined(cls, parts: list["Fleet"]) -> "Fleet":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def median_life(self) -> float:
         """Kaplan–Meier's, or the longest life seen while more than half of the units are still alive."""
@@ -46,12 +53,12 @@ class Fleet:
 
 
 @dataclass(frozen=True)
-class Options:
+class FleetOptions:
     cap: float
     features: str = "history"
-    holdout: float = 0.0
-    cmapss: bool = False
-    """The first three columns are NASA's settings, the first of which tells the regime."""
+    life: float = 0.0
+    setting_ranges: tuple[float, ...] = ()
+    """These two as in `Conventions`."""
 
 
 @dataclass(frozen=True)
@@ -98,8 +105,9 @@ def find_regimes(fleet: Fleet) -> tuple[int, list[float]]:
     return best[1:]
 
 
-def fit_scaler(fleet: Fleet, options: Options) -> Scaler:
-    column, regimes = (0, np.unique(fleet.values[:, 0].round()).tolist()) if options.cmapss else find_regimes(fleet)
+def fit_scaler(fleet: Fleet, options: FleetOptions) -> Scaler:
+    settings = len(options.setting_ranges)
+    column, regimes = (0, np.unique(fleet.values[:, 0].round()).tolist()) if settings else find_regimes(fleet)
     regime = _regime_of(fleet.values[:, column], regimes)
     mean, sd = np.zeros((2, len(regimes), fleet.values.shape[1]))
     for index in range(len(regimes)):
@@ -109,12 +117,11 @@ def fit_scaler(fleet: Fleet, options: Options) -> Scaler:
             known = known[np.isfinite(known)]
             if known.size and np.ptp(known):
                 mean[index, each], sd[index, each] = known.mean(), known.std()
-    if options.cmapss:
-        # Within a regime the settings are mere noise, which standardising would blow up to the size of a signal.
-        mean[:, :3], sd[:, :3] = 0, CMAPSS_SETTING_RANGES
-    first = 3 if options.cmapss and options.features == "history" else 0
+    # Within a regime the settings are mere noise, which standardising would blow up to the size of a signal.
+    mean[:, :settings], sd[:, :settings] = 0, options.setting_ranges
+    first = settings if options.features == "history" else 0
     columns = [each for each in range(first, sd.shape[1]) if sd[:, each].any()]
-    life = CMAPSS_LIFE if options.cmapss else fleet.median_life()
+    life = options.life or fleet.median_life()
     return Scaler(column, regimes, mean.tolist(), sd.tolist(), columns, life, options.features)
 
 
@@ -158,40 +165,28 @@ def _by_age(train: Fleet, cap: float) -> tuple[ndarray, ndarray]:
     return ages, np.where(known, remaining.clip(0, cap), 0).sum(1) / np.maximum(known.sum(1), 1)
 
 
-def _dealt(fleet: Fleet) -> ndarray:
-    """A fixed shuffled rank for each unit, failed ones first, so that any even deal gives each part its failures."""
-    shuffle = np.random.default_rng(0).permutation(len(fleet.lengths))
-    return np.argsort(np.lexsort((shuffle, np.isnan(fleet.rul[fleet.last]))))
+def simple_baselines(train: Fleet, cap: float) -> Callable[[Fleet], dict[str, ndarray]]:
+    constant, by_age = np.nanmean(_labels(train, cap)[0]), _by_age(train, cap)
+    return lambda fleet: {"constant": np.full(len(fleet.age), constant), "age": np.interp(fleet.age, *by_age)}
 
 
-def tested_units(fleet: Fleet, index: int) -> ndarray:
-    """Without a test file, the failed units that fold `index` scores."""
-    return (_dealt(fleet) % FOLDS == index) & np.isfinite(fleet.rul[fleet.last])
+def make_fold(fleet: Fleet, splits: list[Split], options: FleetOptions, layout: dict[str, Any], index: int) -> Fold:
+    train, held, test = map(fleet.take, splits[index])
+    scaler, baselines = fit_scaler(train, options), simple_baselines(train, options.cap)
 
+    def sequences(part: Fleet) -> Sequences:
+        target, at_least = _labels(part, options.cap)
+        return Sequences(inputs_of(part, scaler), target, part.lengths, baselines(part), at_least)
 
-def make_fold(train: Fleet, test: Fleet | None, options: Options, layout: dict[str, Any], index: int) -> Fold:
-    if test is None:
-        train, test = train.take(_dealt(train) % FOLDS != index), train.take(tested_units(train, index))
-    held = None
-    if options.holdout:
-        chosen = np.diff(np.ceil(np.arange(len(train.lengths) + 1) * options.holdout - 1e-9))[_dealt(train)] > 0
-        train, held = train.take(~chosen), train.take(chosen)
-    scaler = fit_scaler(train, options)
-    constant, by_age = np.nanmean(_labels(train, options.cap)[0]), _by_age(train, options.cap)
-
-    def sequences(fleet: Fleet) -> Sequences:
-        target, at_least = _labels(fleet, options.cap)
-        baselines = {"constant": np.full(len(target), constant), "age": np.interp(fleet.age, *by_age)}
-        return Sequences(inputs_of(fleet, scaler), target, fleet.lengths, baselines, at_least)
-
-    unanswered = replace(sequences(test), target=np.full(len(test.age), np.nan), at_least=None)
+    unanswered = Sequences(inputs_of(test, scaler), np.full(len(test.age), np.nan), test.lengths)
     preparation = {"layout": layout, "scaler": asdict(scaler)}
-    return Fold(sequences(train), sequences(held) if held else None, unanswered, preparation)
+    return Fold(sequences(train), sequences(held) if len(held.lengths) else None, unanswered, preparation)
 
 
-def fleet_problem(train: Fleet, test: Fleet | None, options: Options, layout: dict[str, Any]) -> Problem:
-    key = digest(*vars(train).values(), *(vars(test).values() if test else ()), asdict(options), layout)
-    if test:
-        test = replace(test, rul=np.full(len(test.rul), np.nan))
-    fold = partial(make_fold, train, test, options, layout)
-    return Problem(key, "fleet", options.cap / CMAPSS_CAP, options.cap, 1 if test else FOLDS, fold)
+def fleet_problem(fleet: Fleet, splits: list[Split], options: FleetOptions, layout: dict[str, Any]) -> Problem:
+    key = digest(*vars(fleet).values(), *(part for split in splits for part in split), asdict(options), layout)
+    # A unit that no fit learns from goes to the workers without its answers.
+    learnt = np.isin(np.arange(len(fleet.lengths)), np.concatenate([part for split in splits for part in split[:2]]))
+    fleet = replace(fleet, rul=np.where(np.repeat(learnt, fleet.lengths), fleet.rul, np.nan))
+    fold = partial(make_fold, fleet, splits, options, layout)
+    return Problem(key, options.cap / CAP_IN_CYCLES, options.cap, len(splits), fold)

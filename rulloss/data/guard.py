@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from rulloss.data.columns import as_records
 from rulloss.data.dataset import INPUT, Dataset
+from rulloss.data.kinds import kind_of
 from rulloss.errors import UserError
 
 LATE_STEPS = 5
@@ -32,19 +32,17 @@ def _sizes(values: pl.Series) -> pl.Series:
 
 
 def _dwarfed(values: pl.Series, small: float) -> bool:
-    """Whether values that do vary are all under a twentieth of what was small, as in kW after W. No range would tell."""
+    """Whether values that vary are all under a twentieth of what was small, as in kW after W. No range would tell."""
     return float(values.abs().max() or 0) < small / 20 and _sizes(values).n_unique() >= 5  # type: ignore[arg-type]
 
 
 def seen_in(dataset: Dataset) -> Seen:
-    """Nothing for OMNI, whose reader knows its quantities."""
-    if dataset.table == "omni":
-        return Seen()
-    rows, fleet = as_records(dataset), dataset.kind == "fleet"
-    columns = [c for c in rows if (c.name.startswith(INPUT) or (c.name == "target" and not fleet)) and c.count()]
+    rows, kind = dataset.rows, kind_of(dataset)
+    inputs = [c for c in rows if c.name.startswith(INPUT) or (c.name == "target" and not kind.has_rul)]
+    columns = [each for each in inputs if each.count()]
     latest_start, slack = None, LATE_STEPS * dataset.shape.step
-    if fleet and not dataset.shape.dated:
-        starts = rows.group_by("split", "unit").agg(pl.col("time").min())["time"].to_numpy()
+    if kind.has_rul and not dataset.shape.dated:
+        starts = rows.group_by(kind.unit_columns).agg(pl.col("time").min())["time"].to_numpy()
         latest_start = float(starts.max() + slack) if np.ptp(starts) <= slack else None
     return Seen(
         {c.name: [c.min(), c.max()] for c in columns if c.dtype != pl.String},  # type: ignore[list-item]
@@ -59,9 +57,9 @@ def seen_in(dataset: Dataset) -> Seen:
     )
 
 
-def name_of(column: str, dataset: Dataset) -> str:
+def column_name(column: str, dataset: Dataset) -> str:
     """As the user's file has it."""
-    return column.removeprefix(INPUT) if column != "target" else dataset.source.target or dataset.source.rul or column
+    return column.removeprefix(INPUT) if column != "target" else dataset.request.target or dataset.request.rul or column
 
 
 def far_outside(values: pl.Series, low: float, high: float) -> bool:
@@ -73,7 +71,7 @@ def far_outside(values: pl.Series, low: float, high: float) -> bool:
 def refuse_unlike(rows: pl.DataFrame, seen: Seen, dataset: Dataset, file: str) -> None:
     """`dataset` is the run's own description of it."""
     for column in rows:
-        name, values = name_of(column.name, dataset), column.drop_nulls()
+        name, values = column_name(column.name, dataset), column.drop_nulls()
         if values.is_empty() and column.name in seen.needed:
             raise UserError(f"{file}: '{name}' is empty, and the model needs it.")
         if column.name in seen.categories and len(new := values.filter(~values.is_in(seen.categories[column.name]))):
@@ -90,13 +88,22 @@ def refuse_unlike(rows: pl.DataFrame, seen: Seen, dataset: Dataset, file: str) -
         _refuse_late(_starts(rows).filter(pl.col("start") > seen.latest_start), file)
 
 
-def refuse_cut_lives(rows: pl.DataFrame, on_record: Dataset, file: str) -> None:
-    """For a dated fleet, where a unit's true start is known only if its life is on record."""
-    time, start, first = pl.col("time"), pl.col("start"), pl.col("first")
-    lives = on_record.rows.group_by("split", "unit").agg(
+def has_dated_lives(dataset: Dataset) -> bool:
+    return kind_of(dataset).has_rul and dataset.shape.dated
+
+
+def lives_in(dataset: Dataset) -> pl.DataFrame:
+    """When each life on record began, and when it ended if it has."""
+    time = pl.col("time")
+    return dataset.rows.group_by("split", "unit").agg(
         first=time.min(), end=pl.when(pl.col("target").count() > 0).then(time.max())
     )
-    within = (start > first + LATE_STEPS * on_record.shape.step) & (start <= pl.col("end").fill_null(np.inf))
+
+
+def refuse_cut_lives(rows: pl.DataFrame, lives: pl.DataFrame, step: float, file: str) -> None:
+    """With dates, a unit's true start is known only if its life is on record."""
+    start, first = pl.col("start"), pl.col("first")
+    within = (start > first + LATE_STEPS * step) & (start <= pl.col("end").fill_null(np.inf))
     both = _starts(rows).join(lives, "unit", maintain_order="left")
     _refuse_late(both.filter(within & ~(start == first).any().over("unit")), file)
 

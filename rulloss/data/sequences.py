@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from rulloss.parameters import Settings
 
-Kind = Literal["fleet", "series"]
+UNITS_PER_BATCH, USUAL_EPOCHS = 8, 40
+Apply = Callable[[int, ndarray, ndarray], ndarray]
+"""A trained run: from a fold's number, inputs and the units' lengths to a prediction at each step."""
 
 
 def starts_of(lengths: ndarray) -> ndarray:
@@ -63,7 +65,6 @@ class Problem:
 
     key: str
     """A hash of the rows used and of the settings of their preparation."""
-    kind: Kind
     scale: float
     """The size of one C-MAPSS cycle in this target's unit."""
     cap: float | None
@@ -79,7 +80,8 @@ class Problem:
 class Answers:
     """The truth at each test step, fold after fold. It never leaves the process that scores."""
 
-    kind: Kind
+    scopes: tuple[str, ...]
+    """Those of the metrics that apply to it."""
     scale: float
     cap: float | None
     names: ndarray
@@ -94,7 +96,18 @@ class Answers:
     baselines: dict[str, ndarray] = field(default_factory=dict)
     uncapped: ndarray | None = None
     timestamp: ndarray | None = None
-    solar_wind: bool = False
+    neighbours: bool = False
+    """The units are consecutive blocks of one series, so that their errors depend on each other."""
+
+
+@dataclass(frozen=True)
+class Preparing:
+    """The settings that decide a problem. An empty one leaves the choice to the dataset."""
+
+    features: str = "history"
+    holdout: float = 0.0
+    lead: int = 0
+    splitter: str = ""
 
 
 @dataclass(frozen=True)
@@ -103,10 +116,14 @@ class Prepared:
     answers: Answers
     rows: int
     """Rows of a fleet, or steps of a series."""
+    n_inputs: int
+    """Of the first fold."""
     target_unit: str
     training_targets: ndarray
     defaults: Settings
     """The default model's recipe at this size and kind of data."""
+    resolved: Settings
+    """The settings that the dataset chose."""
     series: ndarray | None = None
     """A series' target over the whole period, for describing it."""
     constant_validation_rmse: float | None = None

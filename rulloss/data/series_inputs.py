@@ -13,7 +13,7 @@ DAY, WEEK, YEAR = 86_400, 7 * 86_400, 365.2425 * 86_400
 
 
 @dataclass(frozen=True)
-class Layout:
+class SeriesLayout:
     inputs: dict[str, list[str]]
     """Each input column, with its categories if it is text."""
     step: float
@@ -48,7 +48,7 @@ def seasons_back(season: int, lead: int) -> int:
     return -lead % season
 
 
-def raw_inputs(grid: pl.DataFrame, layout: Layout) -> ndarray:
+def raw_inputs(grid: pl.DataFrame, layout: SeriesLayout) -> ndarray:
     """NaN where nothing is known yet."""
     target = pl.col("target").forward_fill()
     columns = []

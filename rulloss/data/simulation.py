@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from rulloss.data.dataset import INPUT, Dataset, Shape, Source
-from rulloss.data.sequences import Kind
+from rulloss.data.dataset import INPUT, Dataset, Request, Shape
 from rulloss.fingerprint import digest
 
 HOUR, ROTATION = 3600, 648
@@ -14,8 +13,10 @@ HOUR, ROTATION = 3600, 648
 
 def _dataset(name: str, rows: pl.DataFrame, shape: Shape) -> Dataset:
     checksum = digest(rows["target"].to_numpy())
-    kind: Kind = "fleet" if shape.cap else "series"
-    return Dataset(name, "records", kind, rows, Source("simulated", name=name), "simulated by rulloss", checksum, shape)
+    kind = "fleet" if shape.cap else "series"
+    return Dataset(
+        name, "records", kind, rows, Request("simulated", name=name), "simulated by rulloss", checksum, shape
+    )
 
 
 def fleet(name: str = "simulated-fleet", units: int = 60, sensors: int = 8, seed: int = 0) -> Dataset:
@@ -50,7 +51,3 @@ def series(name: str, skew: float, hours: int = 24_000, seed: int = 0) -> Datase
     columns = {"time": time, "target": 400 + 45 * pattern + 45 * weather + 30 * noise}
     rows = pl.DataFrame(columns | {INPUT + "density": 6 - np.roll(pattern, -24) + random.normal(0, 1, hours)})
     return _dataset(name, rows, Shape(("density",), dated=True, step=HOUR, lead=24, seasons=(ROTATION,)))
-
-
-def simulated(name: str) -> Dataset:
-    return fleet() if name == "simulated-fleet" else series(name, skew=0.8 if name == "simulated-wind" else 0.0)

@@ -1,42 +1,37 @@
-"""An order for a study, with everything read and checked. It needs no server, so a mistake is reported at once."""
+"""An order for a study, with everything read and checked. Nothing has been started, so a mistake is cheap."""
 
 from collections.abc import Container
-from dataclasses import replace
-
-from distributed.system import MEMORY_LIMIT
 
 from rulloss.engine.gathering import gather
+from rulloss.engine.seams import Machines
+from rulloss.report.progress import opening
 from rulloss.storage import runs
-from rulloss.storage.sources import Places
+from rulloss.storage.sources.source import Places
 from rulloss.storage.store import Store
 from rulloss.study.definition import Study
-from rulloss.study.packs import Pack, Room, packs_of, worker_bytes
+from rulloss.study.packs import Pack, packs_of
 from rulloss.study.plan import Planned, check_study, make_plan
-from rulloss.study.rehearsal import rehearsals_of
-from rulloss.tasks.compute import Compute, rehearsed, resolved
 
 
 class Order:
-    def __init__(
-        self, study: Study, store: Store, places: Places, compute: Compute, reuse: bool, may_simulate: bool
-    ) -> None:
+    def __init__(self, study: Study, store: Store, places: Places, machines: Machines, reuse: bool = True) -> None:
         store.exists()
         check_study(study)
-        self.store, self.reuse, self.compute = store, reuse, resolved(compute, own_code=bool(study.plugins))
-        gathered = gather(study, store, places, may_simulate)
+        self.store, self.machines, self.reuse = store, machines, reuse
+        device = machines.device()
+        gathered = gather(study, store, places, study.may_simulate)
         self.staged, self.warnings, self.alerts = gathered.staged, gathered.warnings, gathered.alerts
-        self.plan = make_plan(gathered.study, gathered.datasets, self.compute.device)
-        self.unstackable = rehearsed(self.compute, rehearsals_of(self.plan)) if self.plan.device == "cuda" else {}
-        self.plan.notes.extend([*self.compute.notes, *self.unstackable.values()])
-        if not (compute.workers or compute.scheduler):
-            affordable = max(1, int(0.8 * MEMORY_LIMIT / worker_bytes(self.plan.runs)))
-            self.compute = replace(self.compute, workers=min(self.compute.workers, affordable))
+        self.plan = make_plan(gathered.study, gathered.datasets, device)
+        self.room, notes = machines.room_for(self.plan)
+        self.plan.notes.extend(notes)
 
     def stored_runs(self) -> dict[str, Planned]:
         return {each.run_id: each for each in self.plan.runs if self.reuse and runs.exists(self.store, each.run_id)}
 
+    def outlook(self) -> str:
+        """How many runs there are, and how long they would take."""
+        packs = self.packs(self.stored_runs())
+        return opening(self.plan, packs, min(self.room.workers, len(packs)))
+
     def packs(self, stored: Container[str]) -> list[Pack]:
-        missing = [each for each in self.plan.runs if each.run_id not in stored]
-        compute = self.compute
-        timed_on = f"cuda:{compute.gpus[0]}" if compute.gpus else "cpu"
-        return packs_of(missing, Room(compute.device, compute.workers, compute.free_bytes, timed_on, self.unstackable))
+        return packs_of([each for each in self.plan.runs if each.run_id not in stored], self.room)

@@ -1,97 +1,213 @@
-"""`rulloss predict`: from a stored run and a new file to a table of predictions."""
+"""A trained run that stands alone: its weights, its preparation, its guards and its interval."""
 
+import json
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
+from torch import Tensor
 
 from rulloss.data import guard
 from rulloss.data.dataset import INPUT, Dataset
 from rulloss.data.guard import Seen
-from rulloss.errors import UserError
-from rulloss.models.model import MODELS
-from rulloss.scoring.intervals import Trained, predict_fleet, predict_series, with_interval
-from rulloss.storage import datasets, first_release, parquet, repair, runs
-from rulloss.storage.readers.new_records import read_new_records
-from rulloss.storage.store import Damaged, Store
-from rulloss.training.applying import witness_of
+from rulloss.data.kinds import kind_of
+from rulloss.errors import UserError, unknown
+from rulloss.models.model import MODELS, Model
+from rulloss.scoring.intervals import with_interval
+from rulloss.status import Status
+from rulloss.storage import datasets, first_release, parquet, runs, studies
+from rulloss.storage.readers.files import as_given, name_of
+from rulloss.storage.requests import several
+from rulloss.storage.runs import RunFile
+from rulloss.storage.sources.source import SOURCES
+from rulloss.storage.store import Store
+from rulloss.training.applying import outputs_of, witness_of
 
+SAVED_FORMAT = 1
+_ABOUT, _HELD_OUT = "model.json", "held_out.parquet"
 _WITNESS_TOLERANCE = 1e-3
 """In standard deviations of the target. Another machine rounds otherwise."""
 
 
-def _is_as_trained(trained: Trained, about: dict[str, Any]) -> bool:
-    model = trained.model
+def _is_as_trained(model: Model, about: RunFile, weights: dict[str, Tensor]) -> bool:
     if model.built_in:
         return True
-    if "witness" not in about:
-        return first_release.model_code(model.text, model.name) == about["model_code"]
+    if about.witness is None:
+        return first_release.model_code(model.text, model.name) == about.model_code
     try:
-        now = witness_of(
-            model, trained.settings, trained.seed, trained.weights[0], (len(about["witness"]), about["n_inputs"])
-        )
+        now = witness_of(model, about.model_settings, about.seed, weights, (len(about.witness), about.n_inputs))
     except Exception:
         # The weights no longer fit it.
         return False
-    return np.allclose(now, about["witness"], rtol=_WITNESS_TOLERANCE, atol=_WITNESS_TOLERANCE, equal_nan=True)
+    return np.allclose(now, about.witness, rtol=_WITNESS_TOLERANCE, atol=_WITNESS_TOLERANCE, equal_nan=True)
 
 
-def _trained(store: Store, run_id: str, about: dict[str, Any]) -> Trained:
-    if about["status"] != "ok":
+def _model_of(about: RunFile, weights: list[dict[str, Tensor]]) -> Model:
+    if about.model in MODELS and _is_as_trained(MODELS[about.model], about, weights[0]):
+        return MODELS[about.model]
+    raise UserError(
+        f"This run needs the model {about.model} as it was when trained, since no code is stored with it. Register it "
+        "again: define it under @rulloss.model, or pass its file with --plugin."
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Predictor:
+    run_id: str
+    _about: RunFile
+    _model: Model
+    _weights: list[dict[str, Tensor]]
+    _held_out: pl.DataFrame
+    """The unit, truth and prediction of each scored step."""
+    _lives: pl.DataFrame | None = field(default=None)
+
+    @property
+    def dataset(self) -> str:
+        return self._about.dataset["dataset"]
+
+    @property
+    def loss(self) -> str:
+        return self._about.loss
+
+    def __repr__(self) -> str:
+        about = self._about
+        return f"{about.model} trained on {self.dataset} with {self.loss}, seed {about.seed} (run {self.run_id})"
+
+    def _apply(self, fold: int, inputs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        about, weights = self._about, self._weights[fold]
+        output = outputs_of(self._model, about.model_settings, about.seed, weights, inputs, lengths)
+        scaled = weights["target.centre"].addcmul(output, weights["target.spread"])
+        prediction = scaled.numpy().astype(np.float64) * about.scale
+        return prediction if about.cap is None else prediction.clip(0, about.cap)
+
+    def predict(
+        self,
+        data: Any,
+        /,
+        *,
+        level: float = 0.9,
+        every_step: bool = False,
+        rename: Any = (),
+        date_format: str = "",
+        decimal: str = "",
+    ) -> pl.DataFrame:
+        """Each unit's RUL at its last row, or a series' steps after its last row, with an interval at that level.
+
+        `data` is a data frame or a path, with the columns that the dataset was ingested with.
+        """
+        if not 0 < level < 1:
+            raise UserError(f"The level must be between 0 and 1, such as 0.9, not {level}.")
+        about, given, dataset = self._about, as_given(data), _dataset_of(self._about)
+        options = {"rename": several(rename), "date_format": date_format, "decimal": decimal}
+        inputs = about.preparations[-1]["layout"]["inputs"]
+        rows = SOURCES[dataset.request.kind].new_records(given, dataset, inputs, options)
+        guard.refuse_unlike(rows, Seen(**about.seen or {}), dataset, name_of(given))
+        if self._lives is not None:
+            guard.refuse_cut_lives(rows, self._lives, dataset.shape.step, name_of(given))
+        steps = kind_of(dataset).predict(rows, about.preparations, self._apply, every_step)
+        if dataset.shape.dated:
+            steps = steps.with_columns(datasets.TIME_AS_TIMESTAMP)
+        steps = with_interval(steps, self._held_out, level, about.cap)
+        return steps.with_columns(pl.col("prediction", "low", "high").round_sig_figs(7))
+
+    def save(self, folder: str | os.PathLike[str], /) -> Path:
+        """To a new folder, or over a model saved before. It gets no code, no pickle, no unit's id and no path."""
+        target, names = Path(folder).expanduser(), (_ABOUT, runs.WEIGHTS, _HELD_OUT)
+        if target.exists() and not (target.is_dir() and (is_saved(target) or not any(target.iterdir()))):
+            raise UserError(f"{target} holds something other than a saved model. Choose another folder.")
+        described: dict[str, Any] = {**self._about.dataset, "source": ""}
+        described["request"] = {k: v for k, v in described["request"].items() if k not in ("path", "test")}
+        about = {"format": SAVED_FORMAT, "run_id": self.run_id} | asdict(replace(self._about, dataset=described))
+        target.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target) as drafts:
+            (Path(drafts) / _ABOUT).write_text(json.dumps(about))
+            runs.write_weights(Path(drafts), self._weights)
+            parquet.write(Path(drafts) / _HELD_OUT, self._held_out.with_columns(pl.col("unit").rle_id()))
+            # Without this file it is no model, so one that was half replaced can't be loaded.
+            (target / _ABOUT).unlink(missing_ok=True)
+            for name in reversed(names):
+                shutil.move(Path(drafts) / name, target / name)
+        return target
+
+
+def _dataset_of(about: RunFile) -> Dataset:
+    return datasets.described(about.dataset, pl.DataFrame())
+
+
+def is_saved(folder: Path) -> bool:
+    return (folder / _ABOUT).is_file() and (folder / runs.WEIGHTS).is_file()
+
+
+def from_folder(folder: Path) -> Predictor:
+    if not is_saved(folder):
+        raise UserError(f"{folder} is not a saved model: it has no {_ABOUT} and {runs.WEIGHTS}.")
+    about, weights = RunFile.read(folder / _ABOUT), runs.read_weights(folder)
+    head = json.loads((folder / _ABOUT).read_bytes())
+    if head["format"] > SAVED_FORMAT:
+        raise UserError(f"{folder} was saved by a newer rulloss. Upgrade rulloss.")
+    return Predictor(head["run_id"], about, _model_of(about, weights), weights, parquet.read(folder / _HELD_OUT))
+
+
+def _completed(store: Store, about: RunFile) -> RunFile:
+    """A run of the first release, with what later ones store."""
+    dataset = first_release.with_shape(_dataset_of(about))
+    about, now = replace(about, dataset=datasets.describe(dataset)), datasets.load_if_whole(store, dataset.name)
+    if now and (now.checksum, now.request) == (dataset.checksum, dataset.request):
+        with suppress(UserError):
+            return replace(about, seen=asdict(guard.seen_in(SOURCES[now.request.kind].for_study(now, now.name))))
+    ranges = first_release.ranges_of(about.preparations[0], dataset)
+    categories = {INPUT + name: values for name, values in about.preparations[0]["layout"]["inputs"].items() if values}
+    return replace(about, seen=asdict(Seen(ranges, categories, [*ranges, *categories])))
+
+
+def from_run(store: Store, run_id: str) -> Predictor:
+    folder = store.run(run_id)
+    about, weights = RunFile.read(folder / "run.json"), runs.read_weights(folder)
+    if about.status != Status.OK:
         raise UserError(
-            f"The run {run_id} {about['status']}, so its predictions mean nothing. Choose one whose status is ok."
+            f"The run {run_id} {about.status}, so its predictions mean nothing. Choose one whose status is ok."
         )
-    if model := MODELS.get(about["model"]):
-        stored = (about[name] for name in ("model_settings", "seed", "scale", "cap", "preparations"))
-        trained = Trained(model, *stored, weights=runs.weights(store, run_id))  # type: ignore[misc]
-        if _is_as_trained(trained, about):
-            return trained
-    raise UserError(f"This run needs the model {about['model']} as it was when trained. Pass that file with --plugin.")
+    about = _completed(store, about) if about.seen is None else about
+    held_out = parquet.read(folder / "predictions.parquet").filter("scored").select("unit", "truth", "prediction")
+    dataset, lives = _dataset_of(about), None
+    if guard.has_dated_lives(dataset) and (now := datasets.load_if_whole(store, dataset.name)):
+        lives = guard.lives_in(now) if guard.has_dated_lives(now) else None
+    return Predictor(run_id, about, _model_of(about, weights), weights, held_out, lives)
 
 
-def _seen(store: Store, about: dict[str, Any], dataset: Dataset) -> Seen:
-    if "seen" in about:
-        return Seen(**about["seen"])
-    if dataset.table == "omni":
-        return Seen()
-    now = datasets.load_if_whole(store, dataset.name)
-    if now and (now.checksum, now.source) == (dataset.checksum, dataset.source):
-        return guard.seen_in(now)
-    preparation = about["preparations"][0]
-    ranges = first_release.ranges_of(preparation, dataset)
-    categories = {INPUT + name: values for name, values in preparation["layout"]["inputs"].items() if values}
-    return Seen(ranges, categories, [*ranges, *categories])
+def _recommended_run(store: Store, dataset: str) -> str | None:
+    if (study_id := studies.latest_with(store, dataset)) is None:
+        if dataset in store.dataset_files():
+            raise UserError(f"No study of {dataset} has completed. Train one with `rulloss run --datasets {dataset}`.")
+        return None
+    if (run_id := studies.recommended_runs(store, study_id).get(dataset)) is None:
+        advice = studies.table(store, study_id, "recommendations").filter(dataset=dataset)["advice"]
+        raise UserError(
+            f"The latest study of {dataset}, {study_id}, recommends no model. {''.join(advice.head(1))} "
+            "To use one of its runs or an earlier one all the same, give that run's id."
+        )
+    return run_id
 
 
-def predict(
-    store: Store, run_id: str, file: Path, level: float, every_step: bool, options: dict[str, Any]
-) -> pl.DataFrame:
-    """For a fleet, each unit's RUL at its last record. For a series, the steps after its last row."""
-    run_id = runs.find(store, run_id)
-    if damaged := repair.damage_in_run(store, run_id):
-        raise Damaged(damaged)
-    about = runs.about(store, run_id)
-    trained = _trained(store, run_id, about)
-    dataset, layout = datasets.described(about["dataset"], pl.DataFrame()), about["preparations"][0]["layout"]
-    rows = read_new_records(file, dataset, layout["inputs"], options)
-    guard.refuse_unlike(rows, _seen(store, about, dataset), dataset, str(file))
-    if dataset.kind == "fleet":
-        if (
-            dataset.shape.dated
-            and (now := datasets.load_if_whole(store, dataset.name))
-            and now.kind == "fleet"
-            and now.shape.dated
-        ):
-            guard.refuse_cut_lives(rows, now, str(file))
-        steps = predict_fleet(trained, rows)
-        steps = steps if every_step else steps.unique("unit", keep="last", maintain_order=True)
-    else:
-        steps = predict_series(trained, rows)
-        steps = steps if every_step else steps.tail(layout["lead"])
-    if dataset.shape.dated or dataset.table == "omni":
-        steps = steps.with_columns(datasets.TIME_AS_TIMESTAMP)
-    held_out = parquet.read(store.run(run_id) / "predictions.parquet").filter("scored")
-    return with_interval(steps, held_out, level, trained.cap).with_columns(
-        pl.col("prediction", "low", "high").round_sig_figs(7)
+def find_predictor(store: Store, what: str) -> Predictor:
+    """A dataset's recommended model, or else a saved model's folder, or a run by as much of its id as tells it."""
+    in_store = store.exists()
+    if in_store and (run_id := _recommended_run(store, what)):
+        return from_run(store, run_id)
+    if is_saved(Path(what)) or os.sep in what:
+        return from_folder(Path(what))
+    if len(found := runs.starting_with(store, what) if in_store and what else []) == 1:
+        return from_run(store, found[0])
+    if not in_store:
+        raise UserError(f"'{what}' is no saved model, and there is no store at {store.root}.")
+    guess = "" if found else f" {unknown('dataset', what, store.dataset_files())}"
+    raise UserError(
+        f"{len(found) or 'No'} stored runs have the id '{what}'.{guess} Find a run with: "
+        'rulloss sql "SELECT run_id, dataset, loss, seed FROM results"'
     )

@@ -1,88 +1,82 @@
-"""The whole analysis of a study, as the rows of its tables."""
+"""The whole analysis of a study, as the rows of its views."""
 
-from collections import defaultdict
+from dataclasses import replace
 
-from rulloss.evaluation import claims, comparisons, distribution, recommendations, stability
-from rulloss.evaluation.changes import Tables
-from rulloss.evaluation.results import compared_metrics, score_all
+from rulloss.evaluation import claims, comparisons, distribution, recommendations, settings, stability
+from rulloss.evaluation.results import Trials, compared_metrics, score_all, stored_values
 from rulloss.evaluation.shapes import shape_of
-from rulloss.evaluation.trials import Arms, Trials, summary
-from rulloss.fingerprint import digest
+from rulloss.evaluation.trials import Arms, summary
 from rulloss.losses.loss import find_loss
+from rulloss.records import Analysis, Baseline, StudyDataset
 from rulloss.scoring.metrics import METRICS, Metric
-from rulloss.study.definition import published_claims
+from rulloss.study.definition import Claim, published_claims
 from rulloss.study.plan import Group, Plan
 
 
-def _of_group(plan: Plan, group: Group, arms: Arms, metrics: list[Metric]) -> Tables:
+def _add_group(analysis: Analysis, plan: Plan, group: Group, arms: Arms, metrics: list[Metric]) -> None:
     prepared, answers = group.prepared, group.prepared.answers
     baseline = plan.baseline if plan.baseline in arms else next(iter(arms))
-    compared = comparisons.between_losses(arms, baseline, metrics, plan.study.margin, answers.kind == "series")
-    tables = {"summary": [{"loss": loss} | summary(arm) for loss, arm in arms.items()], "comparisons": compared}
+    compared = comparisons.between_losses(arms, baseline, metrics, plan.study.margin, answers.neighbours)
+    analysis.summary += group.placed(summary(loss, arm) for loss, arm in arms.items())
+    analysis.comparisons += group.placed(compared)
     if group.variant.stressed:
-        return tables
+        return
     simple = {name: score_all(answers, values, compared_metrics(plan)) for name, values in answers.baselines.items()}
     if prepared.constant_validation_rmse is None:
         skill = recommendations.has_skill(arms, "rmse", simple["constant"]["rmse"].value)
     else:
         skill = recommendations.has_skill(arms, "validation_rmse", prepared.constant_validation_rmse)
-    return tables | {
-        "baselines": [{"baseline": name} | {k: s.value for k, s in scores.items()} for name, scores in simple.items()],
-        "leans": [distribution.lean(find_loss(loss), prepared, arms) for loss in arms],
-        "recommendations": [
-            recommendations.recommend(
-                arms, baseline, metric, compared, {n: s[metric.name].value for n, s in simple.items()}, skill
-            )
-            for metric in metrics
-            if metric.better != "neither"
-        ],
-    }
+    analysis.baselines += group.placed(Baseline(baseline=n, metrics=stored_values(s)) for n, s in simple.items())
+    analysis.leans += group.placed(distribution.lean(find_loss(loss), prepared, arms) for loss in arms)
+    analysis.recommendations += group.placed(
+        recommendations.recommend(
+            arms, baseline, metric, compared, {n: s[metric.name].value for n, s in simple.items()}, skill
+        )
+        for metric in metrics
+        if metric.better != "neither"
+    )
 
 
-def _of_dataset(plan: Plan, name: str, trials: Trials) -> Tables:
+def _add_dataset(analysis: Analysis, plan: Plan, name: str, trials: Trials) -> None:
     groups = [group for group in trials if group.dataset == name]
-    prepared, dataset = groups[0].prepared, plan.datasets[name]
+    prepared, used = groups[0].prepared, plan.datasets[name]
     targets, problem = prepared.training_targets, prepared.problem
-    losses = map(find_loss, dict.fromkeys(loss for group in groups for loss in trials[group]))
-    span = float(targets.min()), float(targets.max())
-    return {
-        "study_datasets": [
-            {
-                "kind": dataset.kind,
-                "simulated": dataset.simulated,
-                "source": dataset.origin,
-                "rows": prepared.rows,
-                "scored_units": len(prepared.answers.names),
-                "content": digest(sorted({group.prepared.problem.key for group in groups})),
-                "target_unit": prepared.target_unit,
-                "scale": problem.scale,
-                "cap": problem.cap,
-            }
-        ],
-        "distributions": [distribution.described(targets)],
-        "loss_shapes": [
-            {"loss": loss.label} | row for loss in losses for row in shape_of(loss, problem.scale, *span, problem.cap)
-        ],
-    }
+    analysis.study_datasets.append(
+        StudyDataset(
+            dataset=name,
+            kind=used.dataset.kind,
+            source=used.dataset.origin,
+            simulated=used.dataset.simulated,
+            rows=prepared.rows,
+            scored_units=len(prepared.answers.names),
+            content=used.content,
+            target_unit=prepared.target_unit,
+            scale=problem.scale,
+            cap=problem.cap,
+        )
+    )
+    analysis.distributions.append(replace(distribution.described(targets), dataset=name))
+    for label in dict.fromkeys(loss for group in groups for loss in trials[group]):
+        points = shape_of(find_loss(label), problem.scale, float(targets.min()), float(targets.max()), problem.cap)
+        analysis.loss_shapes += [replace(point, dataset=name) for point in points]
 
 
-def analyse(plan: Plan, trials: Trials) -> Tables:
-    tables: Tables = defaultdict(list)
+def _claims_to_judge(plan: Plan) -> list[Claim]:
+    """A claim that names no dataset is about real data."""
+    stated = {claim.id: claim for claim in (*published_claims(), *plan.study.claims)}
+    real = [name for name, used in plan.datasets.items() if not used.dataset.simulated]
+    return [claim.model_copy(update={"datasets": claim.datasets or real}) for claim in stated.values()]
+
+
+def analyse(plan: Plan, trials: Trials) -> Analysis:
+    analysis = Analysis()
     with_bias = list(dict.fromkeys([*plan.metrics, METRICS["bias"]]))
     metrics = {group: [each for each in with_bias if each.applies_to(group.prepared.answers)] for group in trials}
     for group, arms in trials.items():
-        for name, rows in _of_group(plan, group, arms, metrics[group]).items():
-            tables[name] += [group.keys | row for row in rows]
+        _add_group(analysis, plan, group, arms, metrics[group])
     for dataset in dict.fromkeys(group.dataset for group in trials):
-        for name, rows in _of_dataset(plan, dataset, trials).items():
-            tables[name] += [{"dataset": dataset} | row for row in rows]
-    tables["comparisons"] += comparisons.between_variants(trials, metrics, plan.study.margin)
-    tables["stress_cells"], tables["stability"] = stability.stress_tables(trials)
-    stated = {claim.id: claim for claim in (*published_claims(), *plan.study.claims)}
-    # A claim that names no dataset is about real data.
-    real = [name for name, dataset in plan.datasets.items() if not dataset.simulated]
-    scoped = [
-        c if c.datasets else c.model_copy(update={"datasets": real}) for c in stated.values() if c.datasets or real
-    ]
-    tables["claims"] = claims.judge(scoped, claims.Evidence(trials, tables["stability"]))
-    return tables
+        _add_dataset(analysis, plan, dataset, trials)
+    analysis.comparisons += settings.between_variants(trials, metrics, plan.study.margin)
+    analysis.stress_cells, analysis.stability = stability.stress_tables(trials)
+    analysis.claims = claims.judge(_claims_to_judge(plan), claims.Evidence(trials, analysis.stability))
+    return analysis

@@ -1,47 +1,57 @@
 """What changed since a study's last execution: data, metrics and verdicts."""
 
-import math
+from collections.abc import Iterator, Mapping
 
-from rulloss.evaluation.trials import Row
+import polars as pl
+
+from rulloss.records import Change
 from rulloss.wording import number
 
-Tables = dict[str, list[Row]]
+Views = Mapping[str, pl.DataFrame]
 
 
-def _by(rows: list[Row], *keys: str) -> dict[tuple[str, ...], Row]:
-    return {tuple(row[key] for key in keys): row for row in rows}
+def _paired(before: Views, now: Views, view: str, keys: list[str], *values: str) -> list[tuple]:
+    """For the rows that both have: the keys, the values as they were, and as they are."""
+    old, new = (each[view].select(*keys, *values) for each in (before, now))
+    return old.join(new, keys, maintain_order="right").rows()
 
 
-def _where(row: Row) -> str:
-    return row["loss"] + ("" if row["variant"] == "default" else f" ({row['variant']})")
+def _where(loss: str, variant: str) -> str:
+    return loss if variant == "default" else f"{loss} ({variant})"
 
 
-def since(before: Tables, now: Tables) -> list[Row]:
-    changes: list[tuple[str, str, str]] = []
-    old_data, new_data = (_by(tables["study_datasets"], "dataset") for tables in (before, now))
-    for key, row in new_data.items():
-        if (old := old_data.get(key)) is None:
-            changes.append(("data", *key, f"new in this study, with {row['rows']:,} rows"))  # type: ignore[arg-type]
-        elif old["content"] != row["content"]:
-            size = (
-                "values were revised" if old["rows"] == row["rows"] else f"{old['rows']:,} rows became {row['rows']:,}"
-            )
-            changes.append(("data", row["dataset"], f"the data used has changed: {size}"))
-    changes += [
-        ("data", row["dataset"], "no longer in this study") for key, row in old_data.items() if key not in new_data
-    ]
+def _of_data(before: Views, now: Views) -> Iterator[tuple[str, str]]:
+    old, new = (dict(each["study_datasets"].select("dataset", "rows").rows()) for each in (before, now))
+    for dataset, was, became in _paired(before, now, "study_datasets", ["dataset"], "content"):
+        if old[dataset] != new[dataset]:
+            yield dataset, f"the data used has changed: {old[dataset]:,} rows became {new[dataset]:,}"
+        # The first release's hashes are of something else, and have no prefix.
+        elif was != became and was.startswith("rows:"):
+            yield dataset, "the data used has changed: values were revised"
+    yield from ((name, f"new in this study, with {rows:,} rows") for name, rows in new.items() if name not in old)
+    yield from ((name, "no longer in this study") for name in old if name not in new)
 
-    old_means = _by(before["summary"], "dataset", "variant", "loss")
-    for key, row in _by(now["summary"], "dataset", "variant", "loss").items():
-        was, became = number(old_means.get(key, row).get("rmse_mean")), number(row.get("rmse_mean", math.nan))
+
+def _of_verdicts(before: Views, now: Views) -> Iterator[tuple[str, str]]:
+    keys = ["dataset", "variant", "loss", "factor", "baseline", "metric"]
+    for dataset, variant, loss, _, baseline, metric, was, became in _paired(
+        before, now, "comparisons", keys, "verdict"
+    ):
         if was != became:
-            changes.append(("metric", row["dataset"], f"RMSE of {_where(row)} went from {was} to {became}"))
+            yield dataset, f"{_where(loss, variant)} against {baseline} on {metric} went from {was} to {became}"
 
-    contrast = ("dataset", "variant", "loss", "factor", "baseline", "metric")
-    old_verdicts = _by(before["comparisons"], *contrast)
-    for key, row in _by(now["comparisons"], *contrast).items():
-        if (was := old_verdicts.get(key, row)["verdict"]) != row["verdict"]:
-            against = f"{_where(row)} against {row['baseline']} on {row['metric']}"
-            changes.append(("verdict", row["dataset"], f"{against} went from {was} to {row['verdict']}"))
-    rows = [dict(zip(("kind", "dataset", "change"), change, strict=True)) for change in changes]
-    return sorted(rows, key=lambda row: row["kind"] == "metric")
+
+def _of_metrics(before: Views, now: Views) -> Iterator[tuple[str, str]]:
+    keys = ["dataset", "variant", "loss"]
+    for dataset, variant, loss, was, became in _paired(before, now, "summary", keys, "rmse_mean"):
+        if number(was) != number(became):
+            yield dataset, f"RMSE of {_where(loss, variant)} went from {number(was)} to {number(became)}"
+
+
+def since(before: Views, now: Views) -> list[Change]:
+    kinds = {"data": _of_data, "verdict": _of_verdicts, "metric": _of_metrics}
+    return [
+        Change(dataset=dataset, kind=kind, change=words)
+        for kind, find in kinds.items()
+        for dataset, words in find(before, now)
+    ]

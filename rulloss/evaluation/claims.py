@@ -9,9 +9,12 @@ import numpy as np
 from scipy import special
 
 from rulloss.evaluation import distribution, stability
-from rulloss.evaluation.comparisons import UNKNOWN, reference
-from rulloss.evaluation.trials import Arm, Row, Trials, broken, finished, matrices, mean_of
+from rulloss.evaluation.comparisons import UNKNOWN
+from rulloss.evaluation.results import Trials
+from rulloss.evaluation.settings import reference
+from rulloss.evaluation.trials import Arm, broken, finished, matrices, mean_of
 from rulloss.losses.loss import find_loss
+from rulloss.records import Grade, JudgedClaim
 from rulloss.scoring import inference
 from rulloss.scoring.inference import ALPHA, FEWEST_SEEDS, Estimate
 from rulloss.scoring.metrics import METRICS
@@ -23,7 +26,7 @@ RESAMPLES, BLOCKS, EQUAL_WITHIN = 400, 48, 0.1
 
 
 @dataclass(frozen=True)
-class Finding:
+class Judgement:
     stated: str
     estimate: Estimate
     unit: str
@@ -35,7 +38,7 @@ class Finding:
 @dataclass(frozen=True)
 class Evidence:
     trials: Trials
-    grades: list[Row]
+    grades: list[Grade]
 
 
 def verdict(estimate: Estimate, direction: str, size: float = 0.0) -> str:
@@ -47,7 +50,7 @@ def verdict(estimate: Estimate, direction: str, size: float = 0.0) -> str:
 
 
 def _estimate(group: Group, matrix: np.ndarray) -> Estimate:
-    estimate = inference.estimate(matrix, group.prepared.answers.kind == "series")
+    estimate = inference.estimate(matrix, group.prepared.answers.neighbours)
     return estimate if len(matrix) >= FEWEST_SEEDS else replace(UNKNOWN, mean=estimate.mean)
 
 
@@ -79,7 +82,7 @@ def _changed_arms(claim: Claim, group: Group, evidence: Evidence) -> list[Arm] |
     return None
 
 
-def _contrast(claim: Claim, group: Group, evidence: Evidence) -> Finding | None:
+def _contrast(claim: Claim, group: Group, evidence: Evidence) -> Judgement | None:
     arms = _changed_arms(claim, group, evidence) if claim.change else _arms(evidence, group, claim.loss, claim.against)
     if not arms or (claim.metric not in arms[0][finished(arms[0])[0]].scores and not broken(arms[0])):
         return None
@@ -93,12 +96,12 @@ def _contrast(claim: Claim, group: Group, evidence: Evidence) -> Finding | None:
         note = f"with {next(iter(arms[0].values())).loss}"
     size = "–".join(f"{each:g}" for each in claim.percent) + "% " if claim.percent else ""
     unit = "%" if claim.percent else "epochs" if claim.metric == "epochs_to_converge" else ""
-    return Finding(
+    return Judgement(
         f"{size}{claim.direction} {claim.metric}", estimate, unit, outcome, min(len(finished(a)) for a in arms), note
     )
 
 
-def _breaks(claim: Claim, group: Group, evidence: Evidence) -> Finding | None:
+def _breaks(claim: Claim, group: Group, evidence: Evidence) -> Judgement | None:
     if not (arms := _arms(evidence, group, claim.loss)):
         return None
     count, runs = broken(arms[0]), len(finished(arms[0]))
@@ -107,10 +110,10 @@ def _breaks(claim: Claim, group: Group, evidence: Evidence) -> Finding | None:
     high = special.betaincinv(count + 1, runs - count, 1 - ALPHA / 2) if count < runs else 1.0
     outcome = "holds" if count else "fails" if runs >= FEWEST_SEEDS else "undecided"
     share = Estimate(100 * count / runs, 100 * low, 100 * high, math.nan)
-    return Finding("runs break", share, "% of runs", outcome, runs, f"{count} of {runs} runs diverged or collapsed")
+    return Judgement("runs break", share, "% of runs", outcome, runs, f"{count} of {runs} runs diverged or collapsed")
 
 
-def _ranking(claim: Claim, group: Group, evidence: Evidence) -> Finding | None:
+def _ranking(claim: Claim, group: Group, evidence: Evidence) -> Judgement | None:
     """The figure shown is that of the adjacent pair which speaks most against the ranking."""
     if not (arms := _arms(evidence, group, *claim.order)):
         return None
@@ -127,7 +130,11 @@ def _ranking(claim: Claim, group: Group, evidence: Evidence) -> Finding | None:
     # One reversed pair refutes it, so several pairs are several chances of a false alarm.
     adjusted = inference.holm([each.p for each in pairs.values()])
     reversed_pairs = sum(v == "fails" and p < ALPHA for v, p in zip(verdicts, adjusted, strict=True))
-    graded = {row["loss"]: row["grade"] for row in evidence.grades if group.keys.items() <= row.items()}
+    graded = {
+        row.loss: row.grade
+        for row in evidence.grades
+        if (row.dataset, row.variant) == (group.dataset, group.variant.name)
+    }
     wrong = [
         f"{loss} is {graded[loss]}"
         for loss, g in zip(claim.order, claim.grades, strict=False)
@@ -137,7 +144,7 @@ def _ranking(claim: Claim, group: Group, evidence: Evidence) -> Finding | None:
     if claim.grades:
         note += f"; grades: {', '.join(wrong) or 'as stated'}" if graded else "; grades not measured"
     outcome = "fails" if reversed_pairs or wrong else "holds" if set(verdicts) == {"holds"} else "undecided"
-    return Finding(" < ".join(claim.order), pairs[weakest], "%", outcome, min(len(finished(a)) for a in arms), note)
+    return Judgement(" < ".join(claim.order), pairs[weakest], "%", outcome, min(len(finished(a)) for a in arms), note)
 
 
 def _bootstrapped(group: Group, statistic: Callable[[np.ndarray], float]) -> Estimate | None:
@@ -153,22 +160,22 @@ def _bootstrapped(group: Group, statistic: Callable[[np.ndarray], float]) -> Est
     return Estimate(statistic(values), low, high, math.nan)
 
 
-def _skewness(claim: Claim, group: Group, _: Evidence) -> Finding | None:
+def _skewness(claim: Claim, group: Group, _: Evidence) -> Judgement | None:
     estimate = _bootstrapped(group, distribution.skewness)
     stated = f"skewness {'above' if claim.direction == 'higher' else 'below'} 0"
-    return Finding(stated, estimate, "", verdict(estimate, claim.direction)) if estimate else None
+    return Judgement(stated, estimate, "", verdict(estimate, claim.direction)) if estimate else None
 
 
-def _equal_masses(_: Claim, group: Group, __: Evidence) -> Finding | None:
+def _equal_masses(_: Claim, group: Group, __: Evidence) -> Judgement | None:
     estimate = _bootstrapped(group, lambda values: float(np.abs(distribution.masses(values) - 1 / 3).max()))
     if estimate is None or (series := group.prepared.series) is None:
         return None
     outcome = "holds" if estimate.high <= EQUAL_WITHIN else "fails" if estimate.low > EQUAL_WITHIN else "undecided"
     note = "masses " + ", ".join(f"{mass:.3f}" for mass in distribution.masses(series[np.isfinite(series)]))
-    return Finding(f"each within {EQUAL_WITHIN} of a third", estimate, "largest gap", outcome, note=note)
+    return Judgement(f"each within {EQUAL_WITHIN} of a third", estimate, "largest gap", outcome, note=note)
 
 
-def _outlier_rise(claim: Claim, group: Group, evidence: Evidence) -> Finding | None:
+def _outlier_rise(claim: Claim, group: Group, evidence: Evidence) -> Judgement | None:
     cells = {
         each: cell for each in stability.maps(evidence.trials)[group] if (cell := each.variant.cell) and cell.outliers
     }
@@ -184,10 +191,10 @@ def _outlier_rise(claim: Claim, group: Group, evidence: Evidence) -> Finding | N
     )
     note = f"at {cells[worst].outliers:.0%} one-sided outliers: {', '.join(rises)}"
     stated = f"{claim.direction} rise in {claim.metric}"
-    return Finding(stated, estimate, "", verdict(estimate, claim.direction), len(finished(calm[0])), note)
+    return Judgement(stated, estimate, "", verdict(estimate, claim.direction), len(finished(calm[0])), note)
 
 
-def _broken_share(claim: Claim, group: Group, evidence: Evidence) -> Finding | None:
+def _broken_share(claim: Claim, group: Group, evidence: Evidence) -> Judgement | None:
     """The map's cells stand as the units."""
     if not (calm := _arms(evidence, group, claim.loss, claim.against)):
         return None
@@ -206,7 +213,7 @@ def _broken_share(claim: Claim, group: Group, evidence: Evidence) -> Finding | N
         for i, loss in enumerate((claim.loss, claim.against))
     )
     stated = f"{claim.direction} share of broken runs"
-    return Finding(stated, estimate, "% of runs", verdict(estimate, claim.direction), len(seeds), note)
+    return Judgement(stated, estimate, "% of runs", verdict(estimate, claim.direction), len(seeds), note)
 
 
 _OF_RUNS = {"contrast": _contrast, "breaks": _breaks, "ranking": _ranking}
@@ -230,26 +237,26 @@ def _setting(group: Group, seeds: int) -> str:
     return ", ".join(filter(None, (group.variant.model.name, size, f"{group.recipe.epochs} epochs, {seeds} seeds")))
 
 
-def judge(claims: list[Claim], evidence: Evidence) -> list[Row]:
+def judge(claims: list[Claim], evidence: Evidence) -> list[JudgedClaim]:
     rows = []
     for claim in claims:
         for group in _candidates(claim, evidence.trials):
             if found := (_OF_RUNS | _OF_MAPS | _OF_DATA)[claim.measure](claim, group, evidence):
                 of_data = claim.measure in _OF_DATA
                 rows.append(
-                    {
-                        "claim": claim.id,
-                        "statement": claim.statement,
-                        "dataset": group.dataset,
-                        "variant": "default" if of_data else group.variant.base,
-                        "stated": found.stated,
-                        "measured": found.estimate.mean,
-                        "low": found.estimate.low,
-                        "high": found.estimate.high,
-                        "unit": found.unit,
-                        "setting": "the whole period, block bootstrap" if of_data else _setting(group, found.seeds),
-                        "verdict": found.verdict,
-                        "note": found.note,
-                    }
+                    JudgedClaim(
+                        claim=claim.id,
+                        statement=claim.statement,
+                        dataset=group.dataset,
+                        variant="default" if of_data else group.variant.base,
+                        stated=found.stated,
+                        measured=found.estimate.mean,
+                        low=found.estimate.low,
+                        high=found.estimate.high,
+                        unit=found.unit,
+                        setting="the whole period, block bootstrap" if of_data else _setting(group, found.seeds),
+                        verdict=found.verdict,
+                        note=found.note,
+                    )
                 )
     return rows

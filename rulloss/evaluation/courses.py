@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rulloss.evaluation.trials import Row
+from rulloss.status import Status
 from rulloss.training.health import NEAR_CONSTANT
 
 Epochs = dict[str, np.ndarray]
@@ -25,18 +25,18 @@ def statistics(folds: list[Epochs]) -> dict[str, float]:
     return {name: float(np.mean([each[name] for each in by_fold])) for name in by_fold[0]}
 
 
-def kept_validation_rmse(folds: list[Epochs], keep: str) -> float | None:
+def kept_validation_rmse(folds: list[Epochs], keep: str) -> float:
     if "validation_rmse" not in folds[0]:
-        return None
+        return np.nan
     kept = [np.nan_to_num(each["validation_loss"], nan=np.inf).argmin() if keep == "best" else -1 for each in folds]
     return float(np.mean([each["validation_rmse"][epoch] for each, epoch in zip(folds, kept, strict=True)]))
 
 
-def breakdown(epochs: Epochs, status: str, loss_over_constant: float) -> Row:
-    """A collapse dates from the last epoch in which the run was still clearly better than the best constant."""
+def breakdown(epochs: Epochs, status: Status, loss_over_constant: float) -> tuple[int, str]:
+    """When and why. A collapse dates from the last epoch in which the run clearly beat the best constant."""
     loss = epochs["loss"]
     when = len(loss)
-    if status == "collapsed":
+    if status == Status.COLLAPSED:
         learning = np.flatnonzero(loss / loss[-1] * loss_over_constant <= NEAR_CONSTANT)
         when = int(learning[-1]) + 2 if len(learning) else 1
     # The epoch after counts too, since a break late in one epoch shows in the next one's figures.
@@ -58,4 +58,4 @@ def breakdown(epochs: Epochs, status: str, loss_over_constant: float) -> Row:
     rmse = epochs["rmse"][: when + 1]
     if not causes and rmse.max() > 3 * np.nanmin(epochs["rmse"]):
         causes.append(f"steps that overshot (the training RMSE reached {rmse.max():.3g})")
-    return {"broke_at_epoch": when, "cause": "; ".join(causes) or "no sign in the gradients: it did not learn"}
+    return when, "; ".join(causes) or "no sign in the gradients: it did not learn"

@@ -3,8 +3,10 @@
 import numpy as np
 
 from rulloss.data.sequences import Prepared
-from rulloss.evaluation.trials import Arms, Row, matrices
+from rulloss.evaluation.comparisons import UNKNOWN
+from rulloss.evaluation.trials import Arms, matrices
 from rulloss.losses.loss import Loss
+from rulloss.records import Distribution, Lean
 from rulloss.scoring import inference
 from rulloss.training.health import best_constant
 
@@ -41,7 +43,7 @@ def _two_gaussians(centres: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return parts.sum(0)
 
 
-def described(values: np.ndarray) -> Row:
+def described(values: np.ndarray) -> Distribution:
     # Whole bins of a target that comes in steps, or the histogram would be a comb.
     distinct = np.unique(values)
     step = np.diff(distinct).min()
@@ -49,27 +51,37 @@ def described(values: np.ndarray) -> Row:
     edges = distinct[-1] + step / 2 - width * np.arange(np.ceil((np.ptp(values) + step) / width) + 1)[::-1]
     density = np.histogram(values, edges, density=True)[0]
     centres = edges[:-1] + width / 2
-    return dict(zip(("below", "within", "above"), masses(values).tolist(), strict=True)) | {
-        "mean": float(values.mean()),
-        "sd": float(values.std()),
-        "median": float(np.median(values)),
-        "skewness": skewness(values),
-        "excess_kurtosis": float(np.mean(((values - values.mean()) / values.std()) ** 4) - 3),
-        "bin_centres": centres.tolist(),
-        "density": density.tolist(),
-        "gaussian": _gaussian(centres, values.mean(), values.std()).tolist(),
-        "two_gaussians": _two_gaussians(centres, density).tolist(),
-    }
+    below, within, above = masses(values).tolist()
+    return Distribution(
+        mean=float(values.mean()),
+        median=float(np.median(values)),
+        skewness=skewness(values),
+        excess_kurtosis=float(np.mean(((values - values.mean()) / values.std()) ** 4) - 3),
+        sd=float(values.std()),
+        below=below,
+        within=within,
+        above=above,
+        bin_centres=centres.tolist(),
+        density=density.tolist(),
+        gaussian=_gaussian(centres, values.mean(), values.std()).tolist(),
+        two_gaussians=_two_gaussians(centres, density).tolist(),
+    )
 
 
-def lean(loss: Loss, prepared: Prepared, arms: Arms) -> Row:
+def lean(loss: Loss, prepared: Prepared, arms: Arms) -> Lean:
     """The constant that the loss would pick, less the mean, beside the bias that its runs have."""
     targets = prepared.training_targets
     constant = best_constant(loss.bound(prepared.problem.scale), targets)
     offset = constant - float(targets.mean())
     expected = "none" if abs(offset) < NO_LEAN * targets.std() else "high" if offset > 0 else "low"
-    row = {"loss": loss.label, "best_constant": constant, "lean": offset, "expected": expected}
-    if biases := matrices([arms[loss.label]], "bias"):
-        bias = inference.estimate(biases[0], prepared.answers.kind == "series")
-        row |= {"bias": bias.mean, "bias_low": bias.low, "bias_high": bias.high}
-    return row
+    biases = matrices([arms[loss.label]], "bias")
+    bias = inference.estimate(biases[0], prepared.answers.neighbours) if biases else UNKNOWN
+    return Lean(
+        loss=loss.label,
+        best_constant=constant,
+        lean=offset,
+        expected=expected,
+        bias=bias.mean,
+        bias_low=bias.low,
+        bias_high=bias.high,
+    )

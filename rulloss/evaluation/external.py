@@ -9,10 +9,11 @@ import polars as pl
 from rulloss.data.sequences import Answers
 from rulloss.errors import UserError, unknown
 from rulloss.evaluation import comparisons, recommendations
-from rulloss.evaluation.changes import Tables
-from rulloss.evaluation.trials import Arms, Trial, summary
+from rulloss.evaluation.trials import Arms, summary
 from rulloss.parameters import split_labels
+from rulloss.records import Analysis, Trial
 from rulloss.scoring.metrics import METRICS, Metric
+from rulloss.status import Status
 
 COLUMNS = ("loss", "seed", "unit", "truth", "prediction")
 _NEEDS_MORE = (
@@ -57,15 +58,15 @@ def _metric(name: str, answers: Answers) -> Metric:
     usable = [key for key, metric in METRICS.items() if metric.applies_to(answers) and key not in _NEEDS_MORE]
     if name in usable:
         return METRICS[name]
-    from rulloss.study.plan import find_metric
+    from rulloss.scoring.costs import find_metric
 
     if name in METRICS:
-        raise unknown(f"metric for a {answers.kind}'s predictions", name, usable)
+        raise unknown(f"metric for a {answers.scopes[0]}'s predictions", name, usable)
     return find_metric(name)
 
 
-def findings(table: Any, baseline: str, metrics: Sequence[str], margin: float, series: bool, scale: float) -> Tables:
-    """The rows of `comparisons`, `summary` and `recommendations`."""
+def analyse(table: Any, baseline: str, metrics: Sequence[str], margin: float, series: bool, scale: float) -> Analysis:
+    """It has comparisons, a summary and recommendations."""
     rows = _checked(table)
     runs = rows.partition_by("loss", "seed", as_dict=True)
     (first_name, first), seeds = (
@@ -75,7 +76,7 @@ def findings(table: Any, baseline: str, metrics: Sequence[str], margin: float, s
     unit = first["unit"].rle_id().to_numpy().astype(np.int64)
     weight = np.ones(len(unit)) if series else 1 / np.bincount(unit)[unit]
     names, truth = first["unit"].unique(maintain_order=True).to_numpy(), first["truth"].to_numpy()
-    answers = Answers("series" if series else "fleet", scale, None, names, unit, np.arange(len(unit)), truth, weight)
+    answers = Answers(("series" if series else "fleet",), scale, None, names, unit, np.arange(len(unit)), truth, weight)
     judged = [_metric(name, answers) for name in dict.fromkeys([*metrics, "bias"])]
     arms: Arms = {}
     for (loss, seed), run in runs.items():
@@ -88,8 +89,8 @@ def findings(table: Any, baseline: str, metrics: Sequence[str], margin: float, s
         prediction = run["prediction"].to_numpy(writable=True)
         sound = bool(np.isfinite(prediction).all())
         scores = {m.name: m.function(answers, prediction) for m in (*judged, METRICS["rmse"])} if sound else {}
-        values = {name: score.value for name, score in scores.items()}
-        arms.setdefault(loss, {})[seeds[seed]] = Trial(loss, seeds[seed], "ok" if sound else "diverged", scores, values)
+        status = Status.OK if sound else Status.DIVERGED
+        arms.setdefault(loss, {})[seeds[seed]] = Trial(loss=loss, seed=seeds[seed], status=status, scores=scores)
     baseline = baseline or next((loss for loss in arms if loss.lower() == "mse"), "")
     if baseline not in arms:
         raise (
@@ -101,13 +102,8 @@ def findings(table: Any, baseline: str, metrics: Sequence[str], margin: float, s
         if not arm.keys() & arms[baseline].keys():
             raise UserError(f"{loss} shares no seed with {baseline}, so no runs can be paired. Number the seeds alike.")
     compared = comparisons.between_losses(arms, baseline, judged, margin, series)
-    return {
-        "comparisons": compared,
-        "summary": [{"loss": loss} | summary(arm) for loss, arm in arms.items()],
-        "recommendations": [
-            recommendations.recommend(arms, baseline, m, compared, {}, True) for m in judged if m.better != "neither"
-        ],
-    }
+    advice = [recommendations.recommend(arms, baseline, m, compared, {}, True) for m in judged if m.better != "neither"]
+    return Analysis([summary(loss, arm) for loss, arm in arms.items()], compared, advice)
 
 
 def compare(
@@ -126,10 +122,11 @@ def compare(
     the size of one C-MAPSS cycle in your unit, for the NASA score. A run with a missing prediction counts as diverged.
     """
     metrics = split_labels(metrics) if isinstance(metrics, str) else metrics
-    rows = findings(table, baseline, metrics, margin, series, scale)["comparisons"]
+    rows = [each.row() for each in analyse(table, baseline, metrics, margin, series, scale).comparisons]
     return (
         pl.DataFrame(rows, infer_schema_length=None)
-        .drop("factor")
+        .drop("dataset", "variant", "factor")
+        .with_columns(pl.col("verdict").cast(pl.String))
         .select("loss", "baseline", pl.exclude("loss", "baseline"))
         .fill_nan(None)
     )

@@ -1,30 +1,22 @@
 """Scoring one run."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
 import numpy as np
 
 from rulloss.data.sequences import Answers
 from rulloss.evaluation import courses
-from rulloss.evaluation.trials import BROKEN, RUN_STATISTICS, Row, Trial
-from rulloss.parameters import spell
-from rulloss.scoring.metrics import METRICS, Metric, Score
-from rulloss.study.plan import Plan, Planned, find_metric
+from rulloss.evaluation.trials import Arms
+from rulloss.parameters import Settings, Value, spell
+from rulloss.records import Trial
+from rulloss.scoring.costs import find_metric
+from rulloss.scoring.metrics import METRICS, RUN_STATISTICS, Metric, Score
+from rulloss.status import Status
+from rulloss.study.plan import Group, Plan, Planned
+from rulloss.training.runs import RunResult
 
-
-@dataclass(frozen=True)
-class Record:
-    """What is kept of a run, apart from its weights. The lists go by fold."""
-
-    status: str
-    seconds: float = 0.0
-    fold_statuses: list[str] = field(default_factory=list)
-    learning_rates: list[float] = field(default_factory=list)
-    losses_over_constant: list[float] = field(default_factory=list)
-    epochs: list[courses.Epochs] = field(default_factory=list)
-    prediction: np.ndarray = field(default_factory=lambda: np.empty(0))
-    error: str = ""
+Trials = dict[Group, Arms]
 
 
 def compared_metrics(plan: Plan) -> dict[str, Metric]:
@@ -39,38 +31,51 @@ def score_all(answers: Answers, prediction: np.ndarray, extra: dict[str, Metric]
         return {each.name: each.function(answers, prediction) for each in metrics if each.applies_to(answers)}
 
 
-def _as_json(settings: Row) -> str:
+def stored_values(scores: Mapping[str, Score]) -> dict[str, float]:
+    """A loss that serves as a metric has no column."""
+    return {name: score.value for name, score in scores.items() if name in METRICS}
+
+
+def _as_json(settings: Settings) -> str:
     """JSON has no infinity, so that is written as text."""
     return json.dumps({k: spell(v) if isinstance(v, float) and not np.isfinite(v) else v for k, v in settings.items()})
 
 
-def trial_of(planned: Planned, record: Record, reused: bool, compared: dict[str, Metric]) -> Trial:
-    group, run = planned.group, planned.run
-    row: Row = {name: value for name, value in group.settings.items() if name not in group.model_settings}
-    row |= {
-        **group.keys,
-        "run_id": planned.run_id,
-        "loss": run.loss.label,
-        "seed": run.seed,
-        "status": record.status,
-        "reused": reused,
-        "train_seconds": record.seconds,
-        "error": record.error or None,
-        "lead": group.settings["lead"] or None,
-        "loss_parameters": _as_json(run.loss.parameters(group.prepared.problem.scale)),
-        "model_settings": _as_json(group.model_settings),
-    }
-    if record.status != "failed":
-        row["learning_rate"] = float(np.median(record.learning_rates))
-    if record.status in BROKEN:
-        fold = record.fold_statuses.index(record.status)
-        row |= courses.breakdown(record.epochs[fold], record.status, record.losses_over_constant[fold])
-    scores: dict[str, Score] = {}
-    if record.status in ("ok", "collapsed"):
-        scores = score_all(group.prepared.answers, record.prediction, compared)
-        statistics = courses.statistics(record.epochs)
-        row |= {name: score.value for name, score in scores.items()} | statistics
-        row["validation_rmse"] = courses.kept_validation_rmse(record.epochs, run.recipe.keep)
-        scores = {name: score for name, score in scores.items() if name in compared}
+def _settings(group: Group, result: RunResult) -> dict[str, Value | None]:
+    settings: dict[str, Value | None] = {k: v for k, v in group.settings.items() if k not in group.model_settings}
+    if result.fits:
+        settings["learning_rate"] = float(np.median([fit.learning_rate for fit in result.fits]))
+    return settings | {"lead": group.settings["lead"] or None}
+
+
+def trial_of(planned: Planned, result: RunResult, reused: bool, compared: dict[str, Metric]) -> Trial:
+    group, run, status = planned.group, planned.run, result.status
+    figures, scores = {"train_seconds": result.seconds}, {}
+    if status in (Status.OK, Status.COLLAPSED):
+        epochs = [fit.epochs for fit in result.fits]
+        every, statistics = score_all(group.prepared.answers, result.prediction, compared), courses.statistics(epochs)
+        figures |= stored_values(every) | statistics
+        figures["validation_rmse"] = courses.kept_validation_rmse(epochs, run.recipe.keep)
+        scores = {name: score for name, score in every.items() if name in compared}
         scores |= {name: Score(value, np.array([value])) for name, value in statistics.items()}
-    return Trial(run.loss.label, run.seed, record.status, scores, row)
+    broke_at_epoch, cause = None, None
+    if status.broken:
+        worst = next(fit for fit in result.fits if fit.status == status)
+        broke_at_epoch, cause = courses.breakdown(worst.epochs, status, worst.loss_over_constant)
+    return Trial(
+        dataset=group.dataset,
+        variant=group.variant.name,
+        run_id=planned.run_id,
+        loss=run.loss.label,
+        seed=run.seed,
+        status=status,
+        reused=reused,
+        figures=figures,
+        broke_at_epoch=broke_at_epoch,
+        cause=cause,
+        error=result.error or None,
+        settings=_settings(group, result),
+        loss_parameters=_as_json(run.loss.parameters(group.prepared.problem.scale)),
+        model_settings=_as_json(group.model_settings),
+        scores=scores,
+    )

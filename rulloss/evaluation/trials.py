@@ -1,44 +1,23 @@
-"""A finished run as the analysis sees it."""
+"""A study's finished runs, as the analysis groups them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rulloss.scoring.metrics import METRICS, Score
-
-if TYPE_CHECKING:
-    from rulloss.study.plan import Group
-
-Row = dict[str, Any]
-BROKEN = ("diverged", "collapsed")
-RUN_STATISTICS = ("spikes", "epochs_to_converge", "bias_swing")
-
-
-@dataclass(frozen=True)
-class Trial:
-    loss: str
-    seed: int
-    status: str
-    scores: dict[str, Score]
-    """Those that are compared. A diverged or failed run has none."""
-    row: Row = field(default_factory=dict)
-    """Its row in the view `results`."""
-
+from rulloss.records import COURSE_COLUMNS, METRIC_COLUMNS, Summary, Trial
+from rulloss.status import Status
 
 Arm = dict[int, Trial]
 """The runs of one loss, by seed."""
 Arms = dict[str, Arm]
-Trials = dict["Group", Arms]
 
 
 def broken(arm: Arm) -> int:
-    return sum(trial.status in BROKEN for trial in arm.values())
+    return sum(trial.status.broken for trial in arm.values())
 
 
 def finished(arm: Arm) -> list[int]:
-    return sorted(seed for seed, trial in arm.items() if trial.status != "failed")
+    return sorted(seed for seed, trial in arm.items() if trial.status != Status.FAILED)
 
 
 def matrices(arms: Iterable[Arm], metric: str) -> list[np.ndarray] | None:
@@ -50,16 +29,15 @@ def matrices(arms: Iterable[Arm], metric: str) -> list[np.ndarray] | None:
     return [np.stack([arm[seed].scores[metric].units for seed in seeds]) for arm in arms]
 
 
-def mean_of(arm: Arm, column: str) -> float:
-    return float(np.mean(np.array([arm[seed].row.get(column) for seed in finished(arm)] or [None], float)))
+def mean_of(arm: Arm, name: str) -> float:
+    return float(np.mean([arm[seed].value(name) for seed in finished(arm)] or np.nan))
 
 
-def summary(arm: Arm) -> Row:
+def summary(loss: str, arm: Arm) -> Summary:
     """A diverged run has no metrics, which leaves its loss without a mean."""
-    statuses = [trial.status for trial in arm.values()]
-    row: Row = {"runs": len(arm)} | {status: statuses.count(status) for status in ("ok", *BROKEN, "failed")}
-    for name in (*METRICS, *RUN_STATISTICS, "train_seconds") if finished(arm) else ():
-        values = np.array([arm[seed].row.get(name) for seed in finished(arm)], float)
+    statuses, means = [trial.status for trial in arm.values()], dict[str, float]()
+    for name in METRIC_COLUMNS | COURSE_COLUMNS if (seeds := finished(arm)) else ():
+        values = np.array([arm[seed].value(name) for seed in seeds])
         with np.errstate(all="ignore"):
-            row |= {f"{name}_mean": values.mean(), f"{name}_sd": values.std(ddof=1) if len(values) > 1 else None}
-    return row
+            means |= {f"{name}_mean": values.mean(), f"{name}_sd": values.std(ddof=1) if len(values) > 1 else np.nan}
+    return Summary(loss=loss, runs=len(arm), counts={each: statuses.count(each) for each in Status}, means=means)

@@ -12,7 +12,7 @@ from rulloss.report import tables
 from rulloss.report.figures import PLOTS, Scope
 from rulloss.report.findings import Findings, advice, drawn_sections, heading
 from rulloss.report.style import RC
-from rulloss.report.tables import Table
+from rulloss.report.tables import ReportTable
 
 DPI = 150
 
@@ -31,7 +31,7 @@ class Section:
     slug: str
     """It starts the names of its files."""
     points: list[tuple[str, str]] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
+    tables: list[ReportTable] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
 
 
@@ -102,19 +102,15 @@ def document(found: Findings) -> Document:
         sections += [whole, *by_variant] if len(own["stability"]) else [*by_variant, whole]
     if len(found["claims"]):
         claims = Section("Claims", slug("published"), claim_tallies(found), [tables.claims(found)])
-        sections.insert(0 if study["name"] == "claims" else len(sections), claims)
-    description = json.loads(study.get("settings") or "{}").get("description", "")
-    counts = (
-        f"{study['trained']} runs trained and {study['reused']} reused, on {study['device']}. "
-        if study.get("device")
-        else ""
-    )
+        sections.insert(0 if study.name == "claims" else len(sections), claims)
+    description = json.loads(study.settings).get("description", "")
+    counts = f"{study.trained} runs trained and {study.reused} reused, on {study.device}. " if study.device else ""
     return Document(
-        title=study["name"],
-        subtitle=f"{counts}{study['started_at']:%Y-%m-%d %H:%M} UTC, study {study['study_id']}.",
-        warnings=study.get("warnings") or [],
+        title=study.name,
+        subtitle=f"{counts}{study.started_at:%Y-%m-%d %H:%M} UTC, study {study.study_id}.",
+        warnings=study.warnings,
         changes=[(row["dataset"] or "All", row["change"]) for row in found["changes"].iter_rows(named=True)],
         advice=[Section(title, "", points) for _, title, points in advice(found)],
         sections=[section for section in sections if section.tables or section.pictures],
-        notes=[*filter(None, [description and f"The study as defined: {description}"]), *(study.get("notes") or [])],
+        notes=[*filter(None, [description and f"The study as defined: {description}"]), *study.notes],
     )

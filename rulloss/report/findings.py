@@ -1,17 +1,17 @@
 """All that a report is made from. It is stored data alone, so a report can be written again at any time."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import polars as pl
+
+from rulloss.records import StudyState
 
 MAX_DRAWN_SECTIONS, MAX_DRAWN_SEEDS, MAX_DRAWN_BREAKS, MAX_POINTS = 12, 10, 6, 2000
 
 
 @dataclass(frozen=True)
 class Findings:
-    study: dict[str, Any]
-    """Its row in `studies`."""
+    study: StudyState
     tables: dict[str, pl.DataFrame]
     """The study's part of each view. `epochs` and `predictions` hold only the runs that are drawn."""
     losses: list[str]
@@ -52,8 +52,8 @@ def advice(found: Findings) -> list[tuple[tuple[str, str], str, list[tuple[str, 
     sections = []
     for dataset, variant in compared_sections(found):
         points = found["recommendations"].filter(dataset=dataset, variant=variant).select("title", "advice").rows()
-        for base in found["stress_cells"].filter(dataset=dataset, variant=variant)["base_variant"].head(1):
-            graded = found["stability"].filter(dataset=dataset, variant=base)
+        if len(cells := found["stress_cells"].filter(dataset=dataset, variant=variant)):
+            graded = found["stability"].filter(dataset=dataset, variant=cells["base_variant"][0])
             by_grade = {grade: graded.filter(grade=grade)["loss"] for grade in ("excellent", "good", "poor")}
             points.append(
                 ("Stability", " ".join(f"{g.capitalize()}: {', '.join(v)}." for g, v in by_grade.items() if len(v)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
     from rulloss.report.document import Document
-    from rulloss.report.tables import Table
+    from rulloss.report.tables import ReportTable
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -42,7 +42,7 @@ def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[obje
     writer.writerows(map(csv_cell, row) for row in rows)
 
 
-def latex(table: "Table") -> str:
+def latex(table: "ReportTable") -> str:
     """A table that shrinks to the line's width. Remarks are too long for a page, and stay in the CSV."""
 
     def text(cell: str) -> str:

@@ -1,18 +1,21 @@
 """The report's tables: each as text to read, and as the full figures behind that text."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
-from rulloss.evaluation.trials import Row
 from rulloss.report.findings import Findings, heading
 from rulloss.report.style import metric_title
 from rulloss.scoring.metrics import BANDS, METRICS
 from rulloss.wording import number
 
+Row = dict[str, Any]
+"""As Polars reads one from a view."""
+
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     name: str
     caption: str
     rows: list[dict[str, str]]
@@ -66,7 +69,7 @@ def _comparisons(rows: pl.DataFrame, first: dict[str, str]) -> list[dict[str, st
     ]
 
 
-def of_variant(found: Findings) -> list[Table]:
+def of_variant(found: Findings) -> list[ReportTable]:
     summary, compared = found["summary"], found["comparisons"].filter(factor="loss")
     present = [name for name in METRICS if summary[f"{name}_mean"].count()]
     main = [name for name in present if name in {*found["recommendations"]["metric"], "rmse", "bias"}]
@@ -78,8 +81,8 @@ def of_variant(found: Findings) -> list[Table]:
     ]
     data = summary.select(column for column in summary if column.count())
     tables = [
-        Table("summary", f"Mean ± SD over seeds. Errors are in {found.unit}.", _means(found, main, True), data),
-        Table(
+        ReportTable("summary", f"Mean ± SD over seeds. Errors are in {found.unit}.", _means(found, main, True), data),
+        ReportTable(
             "comparisons",
             f"Differences from {''.join(compared['baseline'].head(1))}",
             _comparisons(compared, {"Loss": "loss"}),
@@ -94,7 +97,9 @@ def of_variant(found: Findings) -> list[Table]:
     ):
         if names:
             own = data.select("loss", *(f"^{each}_(mean|sd)$" for each in names))
-            tables.append(Table(name, f"{caption} (mean ± SD over seeds)", _means(found, names, False), own, True))
+            tables.append(
+                ReportTable(name, f"{caption} (mean ± SD over seeds)", _means(found, names, False), own, True)
+            )
     leans = [
         {
             "Loss": r["loss"],
@@ -110,11 +115,11 @@ def of_variant(found: Findings) -> list[Table]:
             f"Lean and bias. Targets: mean {number(t['mean'])}, SD {number(t['sd'])}; "
             f"{t['below']:.0%} below, {t['within']:.0%} within and {t['above']:.0%} above mean ± SD"
         )
-        tables.append(Table("leans", caption, leans, found["leans"], True))
+        tables.append(ReportTable("leans", caption, leans, found["leans"], True))
     return [table for table in tables if table.rows]
 
 
-def of_dataset(found: Findings) -> list[Table]:
+def of_dataset(found: Findings) -> list[ReportTable]:
     def share(value: float | None) -> str:
         return "–" if value is None else f"{value:.0%}"
 
@@ -148,15 +153,15 @@ def of_dataset(found: Findings) -> list[Table]:
     ]
     settings = found["comparisons"].filter(pl.col("factor") != "loss")
     tables = [
-        Table("stability", "Stability grades", grades, found["stability"]),
-        Table(
+        ReportTable("stability", "Stability grades", grades, found["stability"]),
+        ReportTable(
             "settings",
             "Differences between variants",
             _comparisons(settings.drop_nulls("verdict"), {"Variant": "variant", "Against": "baseline", "Loss": "loss"}),
             settings,
             True,
         ),
-        Table(
+        ReportTable(
             "broken",
             f"The {len(broken)} runs that diverged, collapsed or failed: when and why",
             causes,
@@ -167,7 +172,7 @@ def of_dataset(found: Findings) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def claims(found: Findings) -> Table:
+def claims(found: Findings) -> ReportTable:
     rows = [
         {
             "Claim": r["claim"],
@@ -181,4 +186,4 @@ def claims(found: Findings) -> Table:
         for r in found["claims"].iter_rows(named=True)
     ]
     caption = "Each verdict is for the setting named. A result on another model or size does not refute the source."
-    return Table("claims", caption, rows, found["claims"], len(rows) > 12)
+    return ReportTable("claims", caption, rows, found["claims"], len(rows) > 12)

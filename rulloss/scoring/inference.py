@@ -2,23 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from enum import StrEnum
 
 import numpy as np
 from numpy import ndarray
 from scipy import special
 
+from rulloss.status import Verdict
+
 ALPHA, FEWEST_SEEDS = 0.05, 3
 HIDDEN_SKEW = 3
 _P_GRID = np.geomspace(1e-12, 1, 600)
-
-
-class Verdict(StrEnum):
-    BETTER = "better"
-    WORSE = "worse"
-    SAME = "same"
-    UNDECIDED = "undecided"
-    UNSTABLE = "unstable"
 
 
 @dataclass(frozen=True)

@@ -1,65 +1,12 @@
-"""Applying a stored model to new records, with intervals calibrated on its held-out errors."""
+"""Prediction intervals, calibrated on a run's held-out errors."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy import ndarray
-from torch import Tensor
-
-from rulloss.data import fleet, fleet_folds, series_inputs
-from rulloss.errors import UserError
-from rulloss.models.model import Model
-from rulloss.parameters import Settings
-from rulloss.training.applying import outputs_of
 
 STEPS_PER_BAND, MOST_BANDS = 45, 4
-
-
-@dataclass(frozen=True)
-class Trained:
-    model: Model
-    settings: Settings
-    seed: int
-    scale: float
-    cap: float | None
-    preparations: list[dict[str, Any]]
-    weights: list[dict[str, Tensor]]
-    """Both by fold."""
-
-    def predict(self, fold: int, inputs: ndarray, lengths: ndarray) -> ndarray:
-        weights = self.weights[fold]
-        output = outputs_of(self.model, self.settings, self.seed, weights, inputs, lengths)
-        prediction = (
-            weights["target.centre"].addcmul(output, weights["target.spread"]).numpy().astype(np.float64) * self.scale
-        )
-        return prediction if self.cap is None else prediction.clip(0, self.cap)
-
-
-def predict_fleet(trained: Trained, rows: pl.DataFrame) -> pl.DataFrame:
-    """The mean of the folds' predictions, at every step."""
-    units, steps = fleet.steps_of(rows, fleet.Layout(**trained.preparations[0]["layout"]))
-    by_fold = [
-        trained.predict(fold, fleet_folds.inputs_of(units, fleet_folds.Scaler(**preparation["scaler"])), units.lengths)
-        for fold, preparation in enumerate(trained.preparations)
-    ]
-    return steps.with_columns(prediction=np.mean(by_fold, 0))
-
-
-def predict_series(trained: Trained, rows: pl.DataFrame) -> pl.DataFrame:
-    """A forecast from every step, stamped with the time that it is for."""
-    [preparation] = trained.preparations
-    layout = series_inputs.Layout(**preparation["layout"])
-    grid = series_inputs.on_grid(rows, layout.step)
-    if len(grid) < (needed := layout.lead + 2 * max(layout.seasons, default=0)):
-        raise UserError(
-            f"This model looks {needed:,} steps back, and the file spans {len(grid):,}. Give it a longer history."
-        )
-    inputs = series_inputs.standardised(series_inputs.raw_inputs(grid, layout), preparation["scaler"])
-    prediction = trained.predict(0, inputs, np.array([len(inputs)]))
-    return pl.DataFrame({"time": grid["time"] + layout.lead * layout.step, "prediction": prediction})
 
 
 def with_interval(predictions: pl.DataFrame, held_out: pl.DataFrame, level: float, cap: float | None) -> pl.DataFrame:

@@ -10,7 +10,8 @@ from numpy import ndarray
 from rulloss.data.sequences import Answers
 
 Better = Literal["lower", "higher", "neither"]
-Scope = Literal["any", "fleet", "series", "solar_wind"]
+RUN_STATISTICS = ("spikes", "epochs_to_converge", "bias_swing")
+"""Figures of the course of training, which a claim may be about as it may about a metric."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,12 @@ class Metric:
     title: str
     description: str
     better: Better
-    scope: Scope
+    scope: str
+    """any, or one of the scopes that a dataset's answers can have: fleet, series or solar_wind."""
     in_target_unit: bool
 
     def applies_to(self, answers: Answers) -> bool:
-        return self.scope in ("any", answers.kind) or (self.scope == "solar_wind" and answers.solar_wind)
+        return self.scope in ("any", *answers.scopes)
 
 
 METRICS: dict[str, Metric] = {}
@@ -39,7 +41,7 @@ Function = Callable[[Answers, ndarray], Score]
 
 
 def metric(
-    title: str, *, better: Better = "lower", scope: Scope = "any", unit: bool = False, name: str = "", doc: str = ""
+    title: str, *, better: Better = "lower", scope: str = "any", unit: bool = False, name: str = "", doc: str = ""
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         key, description = name or function.__name__, doc or " ".join((function.__doc__ or "").split())

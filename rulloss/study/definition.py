@@ -4,16 +4,18 @@ import json
 import re
 import tomllib
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
 
 from rulloss.errors import UserError, unknown
-from rulloss.parameters import Settings, Value, spell_all, split_labels
+from rulloss.parameters import Value, spell, split_labels
 
 MAX_RUNS, MAX_NAME = 20_000, 200
-BUILT_IN = Path(__file__).parents[1] / "studies"
+STUDIES = Path(__file__).parents[1] / "studies"
 CORE_LOSSES = ["mse", "mae", "linear_weighted", "exponential_weighted", "huber", "nasa_score", "soft_asymmetric"]
 
 
@@ -41,7 +43,7 @@ Sweeps = dict[
 ]
 
 
-class Table(BaseModel):
+class Toml(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     @model_validator(mode="before")
@@ -53,13 +55,13 @@ class Table(BaseModel):
         return given
 
 
-class Stress(Table):
+class Stress(Toml):
     rate_factors: list[Annotated[float, Field(gt=0, allow_inf_nan=False)]] = [1, 3, 10, 30]
     outliers: list[Annotated[float, Field(gt=0, lt=1)]] = [0.02, 0.05, 0.1]
     epoch_share: Annotated[float, Field(gt=0, le=1)] = 0.4
 
 
-class Claim(Table):
+class Claim(Toml):
     id: str
     statement: str
     measure: Literal["contrast", "breaks", "ranking", "skewness", "equal_masses", "outlier_rise", "broken_share"] = (
@@ -96,7 +98,7 @@ class Claim(Table):
         return self
 
 
-class Part(Table):
+class Part(Toml):
     """A grid of its own. What it leaves out comes from the study."""
 
     datasets: Names | None = None
@@ -106,7 +108,7 @@ class Part(Table):
     stress: Stress | None = None
 
 
-class Study(Table):
+class Study(Toml):
     name: Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
     description: str = ""
     datasets: Names = ["FD001"]
@@ -124,6 +126,7 @@ class Study(Table):
     refresh: bool = False
 
     _options: dict[str, Any] = PrivateAttr({})
+    _may_simulate: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
     def _distinct_claims(self) -> Self:
@@ -136,6 +139,11 @@ class Study(Table):
     def options(self) -> dict[str, Any]:
         """What overrode the study as it is written. Only executions with the same are compared with each other."""
         return self._options
+
+    @property
+    def may_simulate(self) -> bool:
+        """Only `quick` itself goes on with simulated data when the real can't be had."""
+        return self._may_simulate
 
     def as_json(self) -> str:
         return json.dumps(json.loads(self.model_dump_json()) | {"options": self.options})
@@ -161,29 +169,47 @@ class Study(Table):
 
         return self.model_copy(update={"parts": [swapped(part) for part in self.parts]})
 
-    def overridden(self, datasets: str, losses: str, seeds: str, fixed: Settings, metrics: str = "") -> Self:
-        """What is given here holds for every part."""
-        given = {"datasets": datasets, "losses": losses, "seeds": seeds}
+    def overridden(self, options: "Overrides") -> Self:
+        """What is given there holds for every part."""
+        given = {"datasets": options.datasets, "losses": options.losses, "seeds": options.seeds}
         flags = _validated(Part, {key: value for key, value in given.items() if value}, "The options")
         study = self.on_datasets(flags.datasets) if flags.datasets else self
-        lists = flags.model_dump(include={"losses", "seeds"}, exclude_none=True)
+        lists, fixed = flags.model_dump(include={"losses", "seeds"}, exclude_none=True), options.settings
         parts = [
             part.model_copy(update=lists | {"settings": {k: v for k, v in part.settings.items() if k not in fixed}})
             for part in study.parts
         ]
-        swept = study.settings | {name: [value] for name, value in fixed.items()}
-        judged = split_labels(metrics) or study.metrics
-        study = study.model_copy(update=lists | {"parts": parts, "settings": swept, "metrics": judged})
-        options = given | {"metrics": metrics, "settings": spell_all(fixed)}
-        study._options = {name: value for name, value in options.items() if value}
+        changed = {
+            "name": options.name.strip() or study.name,
+            "parts": parts,
+            "settings": study.settings | fixed,
+            "metrics": split_labels(options.metrics) or study.metrics,
+            "plugins": [*options.plugins, *study.plugins],
+        }
+        study = study.model_copy(update=lists | changed)
+        spelled = ",".join(f"{name}={spell(value)}" for name, values in fixed.items() for value in values)
+        study._options = {k: v for k, v in (given | {"metrics": options.metrics, "settings": spelled}).items() if v}
         return study
 
 
-class Claims(Table):
+@dataclass(frozen=True)
+class Overrides:
+    """A command's, a form's or a call's options. The lists are text, with commas."""
+
+    name: str = ""
+    datasets: str = ""
+    losses: str = ""
+    seeds: str = ""
+    metrics: str = ""
+    settings: dict[str, list[Value]] = field(default_factory=dict)
+    plugins: list[Path] = field(default_factory=list)
+
+
+class Claims(Toml):
     claims: list[Claim]
 
 
-T = TypeVar("T", bound=Table)
+T = TypeVar("T", bound=Toml)
 
 
 def _validated(table: type[T], given: dict[str, Any], where: str) -> T:
@@ -204,12 +230,12 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def built_in_studies() -> list[str]:
-    return sorted(file.stem for file in BUILT_IN.glob("*.toml"))
+    return sorted(file.stem for file in STUDIES.glob("*.toml"))
 
 
 def load_study(name: str) -> Study:
     """A built-in study by its name, or a TOML file by its path."""
-    file = BUILT_IN / f"{name}.toml" if name in built_in_studies() else Path(name)
+    file = STUDIES / f"{name}.toml" if name in built_in_studies() else Path(name)
     if not file.is_file():
         if file.suffix:
             raise UserError(f"There is no file {name}.")
@@ -219,20 +245,20 @@ def load_study(name: str) -> Study:
     return study.model_copy(update={"plugins": [(file.parent / plugin).resolve() for plugin in study.plugins]})
 
 
-def ordered_study(
-    base: str, name: str, datasets: str, losses: str, seeds: str, fixed: Settings, metrics: str = ""
-) -> Study:
-    """A study under its options. `quick` on chosen datasets is ad hoc, and is named for them."""
-    study = load_study(base).overridden(datasets, losses, seeds, fixed, metrics)
-    if base == "quick" and datasets:
-        names = list(dict.fromkeys(study.datasets))
-        name = name or ", ".join(names)[:MAX_NAME]
-        study = study.model_copy(update={"description": ""})
-    if len(name) > MAX_NAME:
+def ordered_study(base: str | Mapping[str, Any], options: Overrides) -> Study:
+    """A study under its options. `quick` on chosen datasets is named for them, and so is a dict without a name."""
+    if len(options.name) > MAX_NAME:
         raise UserError(f"A study's name has at most {MAX_NAME} characters.")
-    return study.model_copy(update={"name": name.strip() or study.name})
+    study = load_study(base) if isinstance(base, str) else _validated(Study, {"name": "unnamed", **base}, "The study")
+    study, ad_hoc = study.overridden(options), base == "quick" and bool(options.datasets)
+    if ad_hoc:
+        study = study.model_copy(update={"description": ""})
+    if not options.name.strip() and (ad_hoc or (not isinstance(base, str) and "name" not in base)):
+        study = study.model_copy(update={"name": ", ".join(dict.fromkeys(study.datasets))[:MAX_NAME]})
+    study._may_simulate = base == "quick" and not ad_hoc
+    return study
 
 
 def published_claims() -> list[Claim]:
-    files = sorted((BUILT_IN.parent / "claims").glob("*.toml"))
+    files = sorted((STUDIES.parent / "claims").glob("*.toml"))
     return [claim for file in files for claim in _validated(Claims, _read(file), file.name).claims]

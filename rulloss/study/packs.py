@@ -13,7 +13,7 @@ from rulloss.data.sequences import Problem
 from rulloss.study.plan import Planned
 from rulloss.training.batching import ROWS_PER_PREDICTION
 from rulloss.training.loop import build
-from rulloss.training.recipe import Run
+from rulloss.training.recipe import RunSpec
 from rulloss.training.stack import Stack
 
 MAX_PACK = 256
@@ -31,11 +31,11 @@ class Pack:
         return self.runs[0].title if len(self.runs) == 1 else f"{self.runs[0].group.dataset} pack of {len(self.runs)}"
 
 
-def estimate_seconds(problem: Problem, run: Run, device: str) -> float:
+def estimate_seconds(problem: Problem, run: RunSpec, device: str) -> float:
     """From a few timed passes through the model. Predicting a row costs about a third of training on it."""
     fold, recipe = problem.fold(0), run.recipe
     stack = Stack([build(run, fold.train.inputs.shape[1])], device)
-    batches = stack.layout.shuffled(fold.train, recipe.batch_size, recipe.windows_per_epoch, np.random.default_rng(0))
+    batches = stack.batching.shuffled(fold.train, recipe.batch_size, recipe.windows_per_epoch, np.random.default_rng(0))
     inputs, position = (torch.as_tensor(each, device=device) for each in (fold.train.inputs, fold.train.position))
     rows, times = torch.as_tensor(batches[0][None], device=device), []
     torch.set_num_threads(1)
@@ -44,7 +44,7 @@ def estimate_seconds(problem: Problem, run: Run, device: str) -> float:
         stack.gradient(stack(inputs, position, rows).sum()).cpu()
         times.append(time.perf_counter() - started)
     per_row = min(times) / stack.predicted_rows(rows).numel()
-    trained = sum(len(batch) if stack.layout.window else batch.size for batch in batches)
+    trained = sum(len(batch) if stack.batching.window else batch.size for batch in batches)
     validated = len(fold.validation.target) if fold.validation else 0
     one_fit = per_row * (recipe.epochs * (_OVERHEAD * trained + validated / 3) + len(fold.test.target) / 3)
     return one_fit * problem.folds * recipe.tune
@@ -52,11 +52,13 @@ def estimate_seconds(problem: Problem, run: Run, device: str) -> float:
 
 def worker_bytes(runs: list[Planned]) -> int:
     """What a worker needs: torch, each dataset as it was sent and unpacked, and a fold of the largest."""
-    sizes = {each.group.prepared.problem.key: 4 * each.group.prepared.rows * each.group.n_inputs for each in runs}
+    sizes = {
+        each.group.prepared.problem.key: 4 * each.group.prepared.rows * each.group.prepared.n_inputs for each in runs
+    }
     return 2**29 + sum(sizes.values()) + 2 * max(sizes.values())
 
 
-def _fitting(problem: Problem, run: Run, free_bytes: int) -> int:
+def _fitting(problem: Problem, run: RunSpec, free_bytes: int) -> int:
     """How many runs fit in a GPU's free memory, by a generous guess. The worker halves a pack that still does not."""
     data = problem.fold(0).train
     rows = max(ROWS_PER_PREDICTION, run.recipe.batch_size * int(data.lengths.max()))

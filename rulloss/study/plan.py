@@ -1,31 +1,33 @@
 """From a study and its datasets to the list of runs. Every mistake in a study is found here, before any training."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
+from typing import TypeVar
 
-from numpy import ndarray
-from torch import from_numpy
-
+from rulloss.data.columns import content_of
 from rulloss.data.dataset import Dataset
-from rulloss.data.fleet import prepare_fleet
 from rulloss.data.guard import Seen, seen_in
-from rulloss.data.sequences import Answers, Prepared
-from rulloss.data.series import prepare_series
+from rulloss.data.kinds import kind_of
+from rulloss.data.sequences import Prepared, Preparing
 from rulloss.definitions import Definition
-from rulloss.errors import UserError, unknown
-from rulloss.evaluation.trials import RUN_STATISTICS
+from rulloss.errors import UserError
 from rulloss.fingerprint import definition_digest, digest
-from rulloss.losses.loss import LOSSES, find_loss
+from rulloss.losses.loss import find_loss
 from rulloss.parameters import Settings
 from rulloss.plugins.checks import check_loss, check_model
 from rulloss.plugins.identity import identity
 from rulloss.plugins.loading import load_plugins
+from rulloss.records import OfVariant
+from rulloss.scoring.costs import find_metric
 from rulloss.scoring.inference import FEWEST_SEEDS
-from rulloss.scoring.metrics import METRICS, Metric, Score, mean
-from rulloss.study.definition import MAX_RUNS, Study
+from rulloss.scoring.metrics import RUN_STATISTICS, Metric
+from rulloss.study.definition import MAX_RUNS, Part, Study
 from rulloss.study.variants import Variant, choices_of, count_variants, model_settings, recipe_of, variants
-from rulloss.training.recipe import Recipe, Run
+from rulloss.training.recipe import Recipe, RunSpec
+
+Placed = TypeVar("Placed", bound=OfVariant)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,6 @@ class Group:
     dataset: str
     variant: Variant
     prepared: Prepared
-    n_inputs: int
     model_settings: Settings
     model_behaviour: str
     """A hash of what a user's model computed when it was tried out."""
@@ -43,15 +44,14 @@ class Group:
     settings: Settings
     """Every setting, as it was resolved."""
 
-    @property
-    def keys(self) -> dict[str, str]:
-        return {"dataset": self.dataset, "variant": self.variant.name}
+    def placed(self, rows: Iterable[Placed]) -> list[Placed]:
+        return [replace(row, dataset=self.dataset, variant=self.variant.name) for row in rows]
 
 
 @dataclass(frozen=True)
 class Planned:
     group: Group
-    run: Run
+    run: RunSpec
     run_id: str
 
     @property
@@ -61,34 +61,23 @@ class Planned:
 
 
 @dataclass(frozen=True)
+class UsedDataset:
+    dataset: Dataset
+    """Without its rows, which are no longer needed and may be large."""
+    content: str
+    seen: Seen
+
+
+@dataclass(frozen=True)
 class Plan:
     study: Study
-    datasets: Mapping[str, Dataset]
-    """Without their rows, which are no longer needed and may be large."""
-    seen: Mapping[str, Seen]
+    datasets: Mapping[str, UsedDataset]
     device: str
     runs: list[Planned]
     metrics: list[Metric]
     """Those that get verdicts."""
     baseline: str
     notes: list[str] = field(default_factory=list)
-
-
-def find_metric(name: str) -> Metric:
-    """A metric by its name, or any loss by its label."""
-    if name in METRICS:
-        return METRICS[name]
-    if name.partition(":")[0] not in LOSSES:
-        raise unknown("metric", name, dict.fromkeys([*METRICS, *LOSSES]))
-    loss = find_loss(name)
-
-    def cost(answers: Answers, prediction: ndarray) -> Score:
-        return mean(
-            answers, loss.bound(answers.scale)(from_numpy(prediction), from_numpy(answers.truth.copy())).numpy()
-        )
-
-    scope = "fleet" if loss.definition.rul_only else "any"
-    return Metric(loss.label, cost, f"{loss.label} cost", loss.definition.description, "lower", scope, False)  # type: ignore[arg-type]
 
 
 def check_study(study: Study) -> None:
@@ -102,7 +91,7 @@ def check_study(study: Study) -> None:
     if (count := sum(sizes)) > MAX_RUNS:
         raise UserError(f"This study has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it into several.")
     for part in study.parts:
-        for variant in variants(study, part, None):
+        for variant in variants(study, part):
             if variant.cell and (both := variant.labels.keys() & variant.cell.labels.keys()):
                 raise UserError(f"A stress map varies {min(both)} itself, so the study can't sweep it too.")
     _baseline(study)
@@ -128,7 +117,7 @@ def _code_of(definition: Definition) -> str:
     return identity(definition.function)
 
 
-def _with_ids(runs: list[tuple[Group, Run]], device: str) -> list[Planned]:
+def _with_ids(runs: list[tuple[Group, RunSpec]], device: str) -> list[Planned]:
     losses = {(group, run.loss.label): run.loss for group, run in runs if not run.loss.definition.built_in}
     behaviour = {
         (group, label): check_loss(loss, group.prepared.problem.scale, group.prepared.training_targets)
@@ -143,68 +132,85 @@ def _with_ids(runs: list[tuple[Group, Run]], device: str) -> list[Planned]:
     return planned
 
 
-def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Plan:
-    """For a study that has passed `check_study`."""
+class _Grid:
+    """A study's runs, gathered part by part."""
 
-    @cache
-    def prepare(name: str, features: str, holdout: float, lead: int) -> tuple[Prepared, int]:
-        dataset = datasets[name]
-        own = (
-            prepare_fleet(dataset, features, holdout)
-            if dataset.kind == "fleet"
-            else prepare_series(dataset, name, lead)
-        )
-        return own, own.problem.fold(0).test.inputs.shape[1]
+    def __init__(self, study: Study, datasets: Mapping[str, Dataset]) -> None:
+        self.study, self.datasets = study, datasets
+        self.prepared: dict[tuple[str, Preparing], Prepared] = {}
+        self.groups: dict[tuple[str, str], Group] = {}
+        self.runs: dict[tuple[Group, str, int], RunSpec] = {}
+        self.left_out: dict[str, dict[str, None]] = defaultdict(dict)
 
-    def group_of(name: str, variant: Variant) -> Group:
-        choices, fleet = choices_of(variant), datasets[name].kind == "fleet"
-        options = (variant.model.features, choices.holdout, 0) if fleet else ("", 0, choices.lead)
-        prepared, n_inputs = prepare(name, *options)
+    def new_group(self, name: str, variant: Variant) -> Group:
+        choices, kind = choices_of(variant), kind_of(self.datasets[name])
+        how = kind.without_idle(Preparing(variant.model.features, choices.holdout, choices.lead, choices.splitter))
+        if (name, how) not in self.prepared:
+            self.prepared[name, how] = kind.prepare(self.datasets[name], how)
+        prepared = self.prepared[name, how]
         own = model_settings(variant, prepared.defaults)
-        module, behaviour = check_model(variant.model, own, n_inputs)
+        module, behaviour = check_model(variant.model, own, prepared.n_inputs)
         recipe = recipe_of(variant, prepared.defaults, bool(getattr(module, "window", None)))
-        lead = 0 if fleet else prepared.problem.fold(0).preparation["layout"]["lead"]
-        settings = asdict(choices) | {"holdout": options[1], "lead": lead} | asdict(recipe) | own
-        return Group(name, variant, prepared, n_inputs, own, behaviour, recipe, settings)
+        settings = (
+            asdict(choices) | {"holdout": how.holdout, "lead": how.lead} | prepared.resolved | asdict(recipe) | own
+        )
+        return Group(name, variant, prepared, own, behaviour, recipe, settings)
 
-    groups: dict[tuple[str, str], Group] = {}
-    runs: dict[tuple[Group, str, int], Run] = {}
-    left_out: dict[str, dict[str, None]] = {}
-    for part in study.parts:
-        for name in part.datasets or study.datasets:
-            kind = datasets[name].kind
-            for variant in variants(study, part, kind):
-                if variant.model.rul_only and kind == "series":
-                    left_out.setdefault(name, {})[variant.model.name] = None
+    def group(self, name: str, variant: Variant) -> Group:
+        if (name, variant.name) not in self.groups:
+            self.groups[name, variant.name] = self.new_group(name, variant)
+        if self.groups[name, variant.name].variant != variant:
+            raise UserError(f"Two parts give {name} the variant {variant.name} with different settings.")
+        return self.groups[name, variant.name]
+
+    def add(self, part: Part, name: str) -> None:
+        kind = kind_of(self.datasets[name])
+        for variant in variants(self.study, part, kind.idle_settings):
+            if variant.model.rul_only and not kind.has_rul:
+                self.left_out[name][variant.model.name] = None
+                continue
+            group = self.group(name, variant)
+            for loss in map(find_loss, part.losses or self.study.losses):
+                if loss.definition.rul_only and not kind.has_rul:
+                    self.left_out[name][loss.label] = None
                     continue
-                if (name, variant.name) not in groups:
-                    groups[name, variant.name] = group_of(name, variant)
-                group = groups[name, variant.name]
-                if group.variant != variant:
-                    raise UserError(f"Two parts give {name} the variant {variant.name} with different settings.")
-                for loss in map(find_loss, part.losses or study.losses):
-                    if loss.definition.rul_only and kind == "series":
-                        left_out.setdefault(name, {})[loss.label] = None
-                        continue
-                    for seed in part.seeds or study.seeds:
-                        runs[group, loss.label, seed] = Run(
-                            variant.model, group.model_settings, group.recipe, loss, seed
-                        )
+                for seed in part.seeds or self.study.seeds:
+                    self.runs[group, loss.label, seed] = RunSpec(
+                        variant.model, group.model_settings, group.recipe, loss, seed
+                    )
 
-    notes = [
-        f"{name} is a series, so these, made for RUL, are left out: {', '.join(out)}." for name, out in left_out.items()
-    ]
-    if not runs:
-        raise UserError(f"{notes[0]} Nothing is left to train.")
-    if min(len(set(part.seeds or study.seeds)) for part in study.parts) < FEWEST_SEEDS:
-        notes.append(f"A verdict needs at least {FEWEST_SEEDS} seeds, such as --seeds 0-4.")
+    def notes(self) -> list[str]:
+        notes = [
+            f"{name} is a {self.datasets[name].kind}, so these, made for RUL, are left out: {', '.join(out)}."
+            for name, out in self.left_out.items()
+        ]
+        if min(len(set(part.seeds or self.study.seeds)) for part in self.study.parts) < FEWEST_SEEDS:
+            notes.append(f"A verdict needs at least {FEWEST_SEEDS} seeds, such as --seeds 0-4.")
+        return notes
+
+
+def _judged_metrics(study: Study, groups: Iterable[Group]) -> list[Metric]:
     metrics = list({metric.name: metric for metric in map(find_metric, study.metrics)}.values())
-    for group in groups.values():
+    for group in groups:
         if not any(each.applies_to(group.prepared.answers) and each.better != "neither" for each in metrics):
             raise UserError(
                 f"None of the study's metrics gives verdicts on {group.dataset}. Add one that does, such as rmse."
             )
-    described = {name: replace(dataset, rows=dataset.rows.clear()) for name, dataset in datasets.items()}
-    seen = {name: seen_in(dataset) for name, dataset in datasets.items()}
-    planned = _with_ids([(group, run) for (group, _, _), run in runs.items()], device)
-    return Plan(study, described, seen, device, planned, metrics, _baseline(study), notes)
+    return metrics
+
+
+def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Plan:
+    """For a study that has passed `check_study`."""
+    grid = _Grid(study, datasets)
+    for part in study.parts:
+        for name in part.datasets or study.datasets:
+            grid.add(part, name)
+    if not grid.runs:
+        raise UserError(f"{grid.notes()[0]} Nothing is left to train.")
+    metrics = _judged_metrics(study, grid.groups.values())
+    used = {
+        name: UsedDataset(replace(each, rows=each.rows.clear()), content_of(each.rows), seen_in(each))
+        for name, each in datasets.items()
+    }
+    runs = _with_ids([(group, run) for (group, _, _), run in grid.runs.items()], device)
+    return Plan(study, used, device, runs, metrics, _baseline(study), grid.notes())

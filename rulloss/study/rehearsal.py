@@ -11,7 +11,7 @@ from rulloss.models.model import find_model
 from rulloss.plugins.loading import running_own_code
 from rulloss.study.plan import Plan
 from rulloss.training.loop import fit
-from rulloss.training.recipe import Recipe, Run
+from rulloss.training.recipe import Recipe, RunSpec
 
 _UNITS, _STEPS = 4, 40
 
@@ -20,7 +20,7 @@ _UNITS, _STEPS = 4, 40
 class Rehearsal:
     """One of a user's definitions beside a built-in partner, so that a fault is known to be its own."""
 
-    run: Run
+    run: RunSpec
     n_inputs: int
     scale: float
     targets: np.ndarray
@@ -33,7 +33,7 @@ class Rehearsal:
 
 def rehearsals_of(plan: Plan) -> list[Rehearsal]:
     found: dict[tuple[str, str], Rehearsal] = {}
-    plain = Run(find_model("causal"), {}, Recipe(epochs=1), find_loss("mse"), seed=0)
+    plain = RunSpec(find_model("causal"), {}, Recipe(epochs=1), find_loss("mse"), seed=0)
     for planned in plan.runs:
         run, group, own = planned.run, planned.group, {}
         if not run.loss.definition.built_in:
@@ -42,7 +42,7 @@ def rehearsals_of(plan: Plan) -> list[Rehearsal]:
             own["model", run.shape] = replace(plain, model=run.model, model_settings=run.model_settings)
         for key in own.keys() - found.keys():
             targets = np.quantile(group.prepared.training_targets, np.linspace(0, 1, _UNITS * _STEPS))
-            found[key] = Rehearsal(own[key], group.n_inputs, group.prepared.problem.scale, targets)
+            found[key] = Rehearsal(own[key], group.prepared.n_inputs, group.prepared.problem.scale, targets)
     return list(found.values())
 
 

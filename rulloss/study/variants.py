@@ -1,12 +1,12 @@
 """From a study's settings to its variants, and from a variant to a model and a recipe."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any, Literal
 
-from rulloss.data.sequences import Kind
+from rulloss.data.splitters import find_splitter
 from rulloss.errors import unknown
 from rulloss.models.model import Model, find_model
 from rulloss.parameters import Settings, Share, checked, parameters_of, spell_all
@@ -26,6 +26,7 @@ class Choices:
     aids: bool = True
     lead: Zeroable = 0
     holdout: Share = 0.0
+    splitter: str = ""
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,9 @@ def count_variants(study: Study, part: Part) -> int:
     return math.prod(map(len, (study.settings | part.settings).values())) * (len(_cells(stress)) if stress else 1)
 
 
-def variants(study: Study, part: Part, kind: Kind | None) -> Iterator[Variant]:
-    """A lead means nothing to a fleet, nor a holdout to a series."""
-    idle = {"fleet": "lead", "series": "holdout", None: ""}[kind]
-    sweeps = {name: values for name, values in (study.settings | part.settings).items() if name != idle}
+def variants(study: Study, part: Part, idle: Container[str] = ()) -> Iterator[Variant]:
+    """The `idle` settings mean nothing to the dataset, and make no variants."""
+    sweeps = {name: values for name, values in (study.settings | part.settings).items() if name not in idle}
     stress = part.stress or study.stress
     for values in product(*sweeps.values()):
         given = _checked(dict(zip(sweeps, values, strict=True)))
@@ -110,6 +110,8 @@ def _checked(given: Settings) -> Settings:
     known = [name for owner in owners for name in parameters_of(owner)]
     for name in given.keys() - known:
         raise unknown("setting", name, known)
+    if "splitter" in given:
+        find_splitter(str(given["splitter"]))
     if given.get("recipe", "default") not in model.recipes:
         raise unknown(f"recipe of {model.name}", str(given["recipe"]), model.recipes)
     return {k: v for owner in owners for k, v in checked(owner, _only(owner, given), "the settings").items()}

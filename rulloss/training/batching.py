@@ -12,14 +12,14 @@ ROWS_PER_PREDICTION = 16_384
 
 
 @dataclass(frozen=True)
-class Layout:
+class Batching:
     """How a model takes its steps: in windows, as units laid end to end, or as one padded unit to a row."""
 
     window: int | None
     joined: bool
 
     @classmethod
-    def of(cls, module: nn.Module) -> "Layout":
+    def of(cls, module: nn.Module) -> "Batching":
         return cls(getattr(module, "window", None), getattr(module, "joins_units", False))
 
     def shuffled(self, data: Sequences, size: int, windows: int, random: np.random.Generator) -> list[ndarray]:

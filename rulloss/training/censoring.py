@@ -9,7 +9,7 @@ from rulloss.data.sequences import Fold, Problem
 from rulloss.losses.loss import find_loss
 from rulloss.models.model import find_model
 from rulloss.training.loop import fit
-from rulloss.training.recipe import Recipe, Run
+from rulloss.training.recipe import Recipe, RunSpec
 
 ROUNDS, PILOT_STEPS, REMEMBERED_FOLDS = 3, 500, 15
 
@@ -25,7 +25,7 @@ def labelled_fold(problem: Problem, index: int, device: str, between_epochs: Cal
     key = (problem.key, index, device)
     if key not in _labels:
         epochs = -(-PILOT_STEPS * Recipe.batch_size // len(train.lengths))
-        pilot = Run(find_model("causal"), {}, Recipe(epochs=epochs), find_loss("mse"), seed=0)
+        pilot = RunSpec(find_model("causal"), {}, Recipe(epochs=epochs), find_loss("mse"), seed=0)
         last_row = np.repeat(train.starts + train.lengths - 1, train.lengths)
         target = train.target
         for _ in range(ROUNDS):

@@ -1,20 +1,21 @@
 """The training loop. It trains a pack of runs on one fold; a single run is a pack of one."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rulloss.data.sequences import Fold, Sequences
+from rulloss.status import Status
 from rulloss.training import diagnostics
-from rulloss.training.batching import Layout, side_by_side
+from rulloss.training.batching import Batching, side_by_side
 from rulloss.training.graphs import Replayed, Step
 from rulloss.training.health import against_constant
 from rulloss.training.objective import Objective
 from rulloss.training.optimizer import AdamW
-from rulloss.training.recipe import Run, Status
+from rulloss.training.recipe import RunSpec
 from rulloss.training.stack import Stack
 
 
@@ -23,48 +24,47 @@ class Fit:
     status: Status
     epochs: dict[str, np.ndarray]
     """Each diagnostic by epoch, up to the one in which the fit diverged."""
-    prediction: np.ndarray
-    weights: dict[str, Tensor]
     learning_rate: float
-    validation_loss: float
     loss_over_constant: float
+    validation_loss: float = np.nan
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    prediction: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """These three are left out when a run is read back for its scores."""
     graph_fault: str = ""
     """Why its pack had to go without a CUDA graph."""
 
 
-def build(run: Run, n_inputs: int) -> nn.Module:
+def build(run: RunSpec, n_inputs: int) -> nn.Module:
     torch.default_generator.manual_seed(run.seed)
     return run.model.function(n_inputs, **run.model_settings)
 
 
-def _epochs(runs: list[Run], data: Sequences, layout: Layout) -> Iterator[list[list[np.ndarray]]]:
+def _epochs(runs: list[RunSpec], data: Sequences, batching: Batching) -> Iterator[list[list[np.ndarray]]]:
     """For each epoch, each seed's batches. They depend on the seed alone, so every loss gets the same ones."""
     recipe = runs[0].recipe
     randoms = [np.random.default_rng([seed, 0]) for seed in sorted({run.seed for run in runs})]
     for _ in range(recipe.epochs):
-        yield [layout.shuffled(data, recipe.batch_size, recipe.windows_per_epoch, random) for random in randoms]
+        yield [batching.shuffled(data, recipe.batch_size, recipe.windows_per_epoch, random) for random in randoms]
 
 
-def _batches(runs: list[Run], data: Sequences, layout: Layout, device: str) -> Iterator[list[Tensor]]:
+def _batches(runs: list[RunSpec], data: Sequences, batching: Batching, device: str) -> Iterator[list[Tensor]]:
     """For each epoch, each step's rows as [runs, batch, steps]. A pack's are all padded to one shape."""
     if len(runs) == 1:
-        for [epoch] in _epochs(runs, data, layout):
+        for [epoch] in _epochs(runs, data, batching):
             yield [torch.as_tensor(rows[None], device=device) for rows in epoch]
         return
-    shape = tuple(np.max([rows.shape for epoch in _epochs(runs, data, layout) for own in epoch for rows in own], 0))
+    shape = tuple(np.max([rows.shape for epoch in _epochs(runs, data, batching) for own in epoch for rows in own], 0))
     seed_of = torch.as_tensor(np.unique([run.seed for run in runs], return_inverse=True)[1], device=device)
-    for by_seed in _epochs(runs, data, layout):
+    for by_seed in _epochs(runs, data, batching):
         rows = np.stack([side_by_side(own, shape) for own in by_seed], 1)
         yield list(torch.as_tensor(rows, device=device)[:, seed_of])
 
 
-def fit(runs: list[Run], fold: Fold, scale: float, device: str, between_epochs: Callable[[], None]) -> list[Fit]:
+def fit(runs: list[RunSpec], fold: Fold, scale: float, device: str, between_epochs: Callable[[], None]) -> list[Fit]:
     recipe, data = runs[0].recipe, fold.train
-    # For dropout on a GPU. `build` seeds the CPU.
-    torch.cuda.manual_seed_all(runs[0].seed)
     stack = Stack([build(run, data.inputs.shape[1]) for run in runs], device)
     objective = Objective(runs, data.target, scale, device)
-    steps = recipe.epochs * len(next(_epochs(runs[:1], data, stack.layout))[0])
+    steps = recipe.epochs * len(next(_epochs(runs[:1], data, stack.batching))[0])
     optimizer = AdamW(stack.weights, [run.recipe for run in runs], steps)
     inputs, position = torch.as_tensor(data.inputs, device=device), torch.as_tensor(data.position, device=device)
     second_task = getattr(stack.module, "with_second_task", None)
@@ -86,7 +86,7 @@ def fit(runs: list[Run], fold: Fold, scale: float, device: str, between_epochs: 
     kept, lowest = average.clone(), torch.full((len(runs),), torch.inf, device=device)
     waited = torch.zeros_like(lowest)
     history: list[dict[str, Tensor]] = []
-    for batches in _batches(runs, data, stack.layout, device):
+    for batches in _batches(runs, data, stack.batching, device):
         between_epochs()
         prediction, target, norms = (torch.cat(part, 1) for part in zip(*map(take, batches), strict=True))
         epoch = diagnostics.of_epoch(objective, prediction, target, norms, optimizer.clip, scale)
@@ -120,7 +120,7 @@ def _validated(stack: Stack, state: Tensor, objective: Objective, data: Sequence
 
 
 def _fits(
-    runs: list[Run],
+    runs: list[RunSpec],
     fold: Fold,
     scale: float,
     stack: Stack,
@@ -145,5 +145,5 @@ def _fits(
         weights = stack.named(index) | {"target.centre": objective.centre[index].cpu().clone()}
         weights["target.spread"] = objective.spread[index].cpu().clone()
         rate = run.recipe.learning_rate
-        fits.append(Fit(status, epochs, predictions[index], weights, rate, validation_losses[index], ratio))
+        fits.append(Fit(status, epochs, rate, ratio, validation_losses[index], weights, predictions[index]))
     return fits

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rulloss.training.recipe import Run
+from rulloss.training.recipe import RunSpec
 
 OUTLIER_SDS = 6
 
 
-def with_outliers(target: np.ndarray, run: Run) -> np.ndarray:
+def with_outliers(target: np.ndarray, run: RunSpec) -> np.ndarray:
     """They depend on the seed alone, so every loss meets the same ones."""
     if not run.recipe.outliers:
         return target
@@ -27,7 +27,7 @@ def with_outliers(target: np.ndarray, run: Run) -> np.ndarray:
 class Objective:
     """All of it is in scaled units: the target over the dataset's scale."""
 
-    def __init__(self, runs: list[Run], target: np.ndarray, scale: float, device: str) -> None:
+    def __init__(self, runs: list[RunSpec], target: np.ndarray, scale: float, device: str) -> None:
         clean = (target / scale).astype(np.float32)
         targets = np.stack([with_outliers(clean, run) for run in runs])
         self.centre = torch.as_tensor(np.nanmean(targets, 1, keepdims=True), device=device)

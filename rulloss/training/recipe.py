@@ -2,14 +2,13 @@
 
 import sys
 from dataclasses import asdict, dataclass
-from enum import StrEnum
 from functools import cache
 from typing import Annotated, Literal
 
 import numpy as np
 import torch
 
-from rulloss.data.sequences import Problem
+from rulloss.data.sequences import UNITS_PER_BATCH, USUAL_EPOCHS, Problem
 from rulloss.fingerprint import built_in_code_digest, digest, training_code_digest
 from rulloss.losses.loss import Loss
 from rulloss.models.model import Model
@@ -19,19 +18,10 @@ Zeroable = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
 Candidates = Annotated[int, Rule("from 1 to 9", lambda value: 1 <= value <= 9)]
 
 
-class Status(StrEnum):
-    """From best to worst. All but `failed`, a crash, are results."""
-
-    OK = "ok"
-    COLLAPSED = "collapsed"
-    DIVERGED = "diverged"
-    FAILED = "failed"
-
-
 @dataclass(frozen=True)
 class Recipe:
-    epochs: Count = 40
-    batch_size: Count = 8
+    epochs: Count = USUAL_EPOCHS
+    batch_size: Count = UNITS_PER_BATCH
     learning_rate: Positive = 0.02
     weight_decay: NonNegative = 0.02
     beta2: Share = 0.98
@@ -67,7 +57,7 @@ def _trainer() -> str:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunSpec:
     model: Model
     model_settings: Settings
     recipe: Recipe

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from rulloss.data.sequences import Sequences
-from rulloss.training.batching import Layout
+from rulloss.training.batching import Batching
 
 # cuDNN would like an LSTM's weights in a buffer of its own. They are in ours, which costs it one small copy a step.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
@@ -22,7 +22,7 @@ class Stack:
 
     def __init__(self, modules: list[nn.Module], device: str) -> None:
         self.module = modules[0].to(device)
-        self.layout = Layout.of(self.module)
+        self.batching = Batching.of(self.module)
         self.device = device
         self.state = torch.stack(
             [torch.cat([t.detach().flatten().cpu() for t in _floats(m).values()]) for m in modules]
@@ -55,7 +55,7 @@ class Stack:
     def __call__(self, inputs: Tensor, position: Tensor, rows: Tensor) -> Tensor:
         """Each run's outputs for its own batch, flattened. `rows` is [runs, batch, steps]."""
         taken = inputs.index_select(0, rows.flatten().clamp(min=0)).view(*rows.shape, -1)
-        arguments = (taken, position[rows]) if self.layout.joined else (taken,)
+        arguments = (taken, position[rows]) if self.batching.joined else (taken,)
         if len(self) > 1:
             return vmap(lambda own, *batch: functional_call(self.module, own, batch))(self._views, *arguments).flatten(
                 1
@@ -69,7 +69,7 @@ class Stack:
 
     def predicted_rows(self, rows: Tensor) -> Tensor:
         """The row that each output belongs to."""
-        return (rows[..., -1] if self.layout.window else rows).flatten(1)
+        return (rows[..., -1] if self.batching.window else rows).flatten(1)
 
     def gradient(self, loss: Tensor) -> Tensor:
         parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
@@ -81,7 +81,7 @@ class Stack:
         inputs, position = (torch.as_tensor(array, device=self.device) for array in (data.inputs, data.position))
         outputs = []
         self.module.eval()
-        for batch in self.layout.in_order(data):
+        for batch in self.batching.in_order(data):
             rows = torch.as_tensor(batch, device=self.device).expand(len(self), *batch.shape)
             outputs.append(self(inputs, position, rows)[:, self.predicted_rows(rows)[0] >= 0])
         self.module.train()

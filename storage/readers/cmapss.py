@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from rulloss.data.dataset import Dataset, Source
+from rulloss.data.dataset import Dataset, Request
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
 from rulloss.storage.readers.files import File, checksum, files_at
@@ -102,7 +102,7 @@ def engine_rows(table: Table) -> pl.DataFrame:
     return rows.with_columns(pl.col("unit", "cycle").cast(pl.Int64))
 
 
-def _part(file: File, source: Source) -> _Part:
+def _part(file: File, request: Request) -> _Part:
     table = read_table(file)
     named = re.search(r"train|test|(?<![a-z])rul", file.name, re.IGNORECASE)
     stated_split = named[0].lower() if named else ""
@@ -113,15 +113,15 @@ def _part(file: File, source: Source) -> _Part:
         rows = engine_rows(table)
         values = rows.select(COLUMNS).to_numpy()
         by_rul = "" if rows["rul"].has_nulls() else "test" if _final_rul(rows).any() else "train"
-        stated_split = source.split or by_rul or stated_split
+        stated_split = request.split or by_rul or stated_split
     in_name = re.search(r"fd\d{3}", file.name, re.IGNORECASE)
-    subset = (source.subset or (in_name[0] if in_name else "")).upper()
+    subset = (request.subset or (in_name[0] if in_name else "")).upper()
     known = {hashed: place for place, (_, hashed) in NASA.items()}.get(values_digest(values))
     if known and (
-        source.subset.upper() not in ("", known[0]) or (source.split not in ("", known[1]) and known[1] != "rul")
+        request.subset.upper() not in ("", known[0]) or (request.split not in ("", known[1]) and known[1] != "rul")
     ):
         raise UserError(f"{file.name} holds NASA's {known[1]} values of {known[0]}. Leave out --subset and --split.")
-    if not known and not source.name:
+    if not known and not request.name:
         count, _ = NASA.get((subset, stated_split), (None, ""))
         fault = "is not one of NASA's complete C-MAPSS tables"
         if count is not None:
@@ -168,9 +168,9 @@ def _test_rows(name: str, test: pl.DataFrame, answers: _Part | None, own: bool) 
     return _with_rul(test, final)
 
 
-def _dataset(name: str, parts: list[_Part], source: Source, origin: str, stored: Dataset | None) -> Dataset:
+def _dataset(name: str, parts: list[_Part], request: Request, origin: str, stored: Dataset | None) -> Dataset:
     by_split = {part.split: part for part in parts}
-    if any(not part.rows.equals(by_split[part.split].rows) for part in parts) and source.name:
+    if any(not part.rows.equals(by_split[part.split].rows) for part in parts) and request.name:
         raise UserError(f"{origin} holds several subsets, and --name names one. Pick it with --subset.")
     splits = {split: part.drop("split") for (split,), part in stored.rows.group_by("split")} if stored else {}
     if train := by_split.get("train"):
@@ -182,7 +182,7 @@ def _dataset(name: str, parts: list[_Part], source: Source, origin: str, stored:
         # The same engines again, without their answers, keep those that are stored.
         if "test" in splits and test["rul"].has_nulls() and test.select(COLUMNS).equals(splits["test"].select(COLUMNS)):
             test = splits["test"]
-        splits["test"] = _test_rows(name, test, by_split.get("rul"), bool(source.name))
+        splits["test"] = _test_rows(name, test, by_split.get("rul"), bool(request.name))
     rows = pl.concat(
         splits[split].select(pl.lit(split).alias("split"), *COLUMNS, "rul")
         for split in ("train", "test")
@@ -193,7 +193,7 @@ def _dataset(name: str, parts: list[_Part], source: Source, origin: str, stored:
         f"{split}: {units} engines, {size:,} rows" + ("" if known else ", with no RUL yet")
         for split, units, size, known in counts.rows()
     )
-    return Dataset(name, "cmapss", "fleet", rows, source, origin, checksum(*(p.checksum for p in parts)), notes=notes)
+    return Dataset(name, "cmapss", "fleet", rows, request, origin, checksum(*(p.checksum for p in parts)), notes=notes)
 
 
 def find_files(path: Path, subset: str = "") -> list[File]:
@@ -209,14 +209,14 @@ def find_files(path: Path, subset: str = "") -> list[File]:
 
 
 def read_cmapss(
-    files: list[File], source: Source, origin: str, stored: Callable[[str], Dataset | None]
+    files: list[File], request: Request, origin: str, stored: Callable[[str], Dataset | None]
 ) -> list[Dataset]:
     with ThreadPoolExecutor(4) as pool:
-        parts = list(pool.map(lambda file: _part(file, source), files))
+        parts = list(pool.map(lambda file: _part(file, request), files))
     if len(parts) == 2 and [part.split for part in parts] == ["train", "rul"]:
         parts.pop()
-    names = dict.fromkeys(source.name or part.subset for part in parts)
+    names = dict.fromkeys(request.name or part.subset for part in parts)
     return [
-        _dataset(n, [p for p in parts if source.name or p.subset == n], source, origin, stored(n))
+        _dataset(n, [p for p in parts if request.name or p.subset == n], request, origin, stored(n))
         for n in sorted(names)
     ]

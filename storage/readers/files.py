@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -12,10 +13,13 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+import polars as pl
+
 from rulloss.errors import UserError
 
 MAX_BYTES = 2**30
-_NESTING = 2
+_NESTING, _FRAME = 2, "the data frame"
+Given = Path | pl.DataFrame
 
 
 @contextmanager
@@ -33,6 +37,8 @@ class File:
     path: PurePosixPath
     open: Callable[[], IO[Any]]
     size: int
+    frame: pl.DataFrame | None = None
+    """A data frame stands for a file that has been read already."""
 
     @property
     def name(self) -> str:
@@ -87,7 +93,31 @@ def files_at(path: Path, subfolder: str = "", wanted: Callable[[str], object] = 
     return [file for each in found for file in _expanded(_on_disk(each))]
 
 
-def one_file(path: Path) -> File:
+def as_given(data: Any) -> Given:
+    """A path, or anything that Polars makes a table of."""
+    if isinstance(data, str | os.PathLike):
+        return Path(data).expanduser()
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return data.lazy().collect()
+    try:
+        if type(data).__module__.partition(".")[0] == "pandas":
+            # An index that only numbers the rows is no column.
+            telling = any(data.index.names) or data.index.dtype.kind == "M"
+            data = (data.reset_index() if telling else data).rename(columns=str)
+        return pl.DataFrame(data)
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise UserError(
+            f"Give a path or a data frame with one type in each column. Reading this failed: {error}"
+        ) from None
+
+
+def name_of(given: Given) -> str:
+    return str(given) if isinstance(given, Path) else _FRAME
+
+
+def one_file(path: Given) -> File:
+    if isinstance(path, pl.DataFrame):
+        return File(PurePosixPath(_FRAME), io.BytesIO, 0, path)
     files = [] if path.is_dir() else files_at(path)
     if len(files) != 1:
         raise UserError(f"{path} is a folder or holds {len(files)} files. Name the one table to read.")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from rulloss.data.dataset import Dataset, Source
+from rulloss.data.dataset import Dataset, Request
 from rulloss.errors import UserError
 from rulloss.storage.readers.files import File, checksum, files_at
 from rulloss.storage.readers.numbers import Numbers
@@ -173,9 +173,9 @@ def find_files(path: Path) -> list[File]:
     return files if not all(_is_format(file.name) for file in files) else []
 
 
-def read_omni(files: list[File], source: Source, origin: str, stored: Dataset | None) -> Dataset:
+def read_omni(files: list[File], request: Request, origin: str, stored: Dataset | None) -> Dataset:
     formats = [file for file in files if _is_format(file.name)]
-    read = [hourly_rows(file, formats, source.speed_column) for file in files if file not in formats]
+    read = [hourly_rows(file, formats, request.speed_column) for file in files if file not in formats]
     if not read:
         raise UserError(f"{origin} only names the columns. Put the listing, with the same stem, beside it.")
     rows = (
@@ -193,4 +193,4 @@ def read_omni(files: list[File], source: Source, origin: str, stored: Dataset | 
     if stored:
         notes.append(f"blanked {counted(blanked(stored.rows, rows), 'stored value')} that the source has as fills")
     checksums = (each for _, each in read)
-    return Dataset("omni", "omni", "series", rows, source, origin, checksum(*checksums), notes=tuple(notes))
+    return Dataset("omni", "omni", "series", rows, request, origin, checksum(*checksums), notes=tuple(notes))

@@ -2,26 +2,25 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import polars as pl
 
-from rulloss.data.dataset import INPUT, Source
+from rulloss.data.dataset import INPUT, Request
 from rulloss.errors import UserError
-from rulloss.storage.readers.files import one_file
+from rulloss.storage.readers.files import Given, one_file
 from rulloss.storage.readers.numbers import Numbers, as_category
 from rulloss.storage.readers.tables import Table, key, read_table
 
 MAX_CATEGORIES = 20
 
 
-def opened(path: str, source: Source, rename: bool) -> Numbers:
-    renames = source.rename if rename else ()
-    wanted = [source.unit, *source.time, source.target, *(pair.partition("=")[0] for pair in renames)]
-    table = read_table(one_file(Path(path)), wanted)
+def opened(given: Given, request: Request, rename: bool) -> Numbers:
+    renames = request.rename if rename else ()
+    wanted = [request.unit, *request.time, request.target, *(pair.partition("=")[0] for pair in renames)]
+    table = read_table(one_file(given), wanted)
     if not table.has_header and not any(map(table.find, wanted)):
         raise UserError(f"{table.name} has no header. Add one, or name its columns by place: column_1, column_2, ...")
-    return Numbers(table.renamed(renames).without(source.missing), source.decimal)
+    return Numbers(table.renamed(renames).without(request.missing), request.decimal)
 
 
 def other_columns(table: Table, taken: Iterable[str]) -> list[str]:

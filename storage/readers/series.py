@@ -2,10 +2,11 @@
 
 import polars as pl
 
-from rulloss.data.dataset import INPUT, Dataset, Shape, Source
+from rulloss.data.dataset import INPUT, Dataset, Request, Shape
 from rulloss.data.series_inputs import DAY, WEEK, YEAR, on_grid, split_steps
 from rulloss.errors import UserError
 from rulloss.storage.readers import records
+from rulloss.storage.readers.files import Given, name_of
 from rulloss.storage.readers.leaks import refuse_series_leaks
 from rulloss.storage.readers.numbers import Numbers
 from rulloss.storage.readers.times import as_number, read_time
@@ -30,11 +31,11 @@ def _step(times: pl.Series, dated: bool, file: str) -> float:
 
 
 def timed_rows(
-    numbers: Numbers, source: Source, inputs: list[pl.Series], step: float = 0.0
+    numbers: Numbers, request: Request, inputs: list[pl.Series], step: float = 0.0
 ) -> tuple[pl.DataFrame, bool, float, int]:
     """One row for each step that has any, whether times are dates, the step, and how many rows were merged."""
     file = numbers.table.name
-    times = read_time(numbers, source.time, source.date_format)
+    times = read_time(numbers, request.time, request.date_format)
     dated, time = times.dtype.is_temporal(), as_number(times).alias("time")
     step = step or _step(time, dated, file)
     first, last = time.sort()[[0, -1]]
@@ -47,12 +48,12 @@ def timed_rows(
             f"steps, at least {FULLNESS:.0%} of them filled. Remove stray times, or average to a longer step."
         )
     place = ((time - first) / step).round().alias("place")
-    rows = pl.DataFrame([place, time, numbers.of(source.target).alias("target"), *inputs])
+    rows = pl.DataFrame([place, time, numbers.of(request.target).alias("target"), *inputs])
     rows, merged = records.without_repeats(
         rows,
         ["place"],
         ["target"],
-        source.duplicates,
+        request.duplicates,
         lambda row: f"{file}: {records.shown(first + row['place'] * step, dated)}",
     )
     return rows.drop("place"), dated, step, merged
@@ -64,33 +65,30 @@ def _seasons(step: float) -> tuple[int, ...]:
     return {DAY: (7, 365), WEEK: (52,), YEAR / 12: (12,), YEAR / 4: (4,)}.get(step, ())
 
 
-def read_series(source: Source) -> Dataset:
-    numbers = records.opened(source.path, source, rename=True)
+def read_series(request: Request, given: Given) -> Dataset:
+    numbers = records.opened(given, request, rename=True)
     table = numbers.table
-    for name in source.exclude:
+    for name in request.exclude:
         table.column(name)
-    others = records.other_columns(table, [*source.time, source.target, *source.exclude])
-    rows, dated, step, merged = timed_rows(numbers, source, records.inputs_of(numbers, others))
+    others = records.other_columns(table, [*request.time, request.target, *request.exclude])
+    rows, dated, step, merged = timed_rows(numbers, request, records.inputs_of(numbers, others))
     values = rows["target"].drop_nulls()
     if values.n_unique() <= 1:
         raise UserError(
-            f"{table.name}: the target '{source.target}' is constant or empty, so there is nothing to learn."
+            f"{table.name}: the target '{request.target}' is constant or empty, so there is nothing to learn."
         )
     if len(values) < FEWEST_VALUES:
         raise UserError(
-            f"{table.name} has {len(values)} values of '{source.target}', and a study needs at least {FEWEST_VALUES}."
+            f"{table.name} has {len(values)} values of '{request.target}', and a study needs at least {FEWEST_VALUES}."
         )
-    inputs, input_notes = records.chosen_inputs(rows, pl.Series([False, *[True] * (len(rows) - 1)]), source.exclude)
+    inputs, input_notes = records.chosen_inputs(rows, pl.Series([False, *[True] * (len(rows) - 1)]), request.exclude)
     rows = rows.select("time", "target", *(rows[INPUT + name] for name in inputs))
     grid = on_grid(rows, step)
-    lead = source.lead or (24 if dated and step == 3600 else 1)
-    seasons = source.season or (_seasons(step) if dated else ())
-    if lead < 1 or min(seasons, default=1) < 1 or lead > len(grid) // 2:
-        raise UserError(
-            "--lead and --season count steps: "
-            f"they must be 1 or more, and the lead under half of the {len(grid):,} steps."
-        )
-    refuse_series_leaks(grid, inputs, table.name, source.keep, lead)
+    lead = request.lead or (24 if dated and step == 3600 else 1)
+    seasons = request.season or (_seasons(step) if dated else ())
+    if lead > len(grid) // 2:
+        raise UserError(f"--lead counts steps, and must be under half of the {len(grid):,} steps.")
+    refuse_series_leaks(grid, inputs, table.name, request.keep, lead)
     validation, test = (grid["time"][index] - step / 2 for index in split_steps(len(grid)))
     split = (
         pl.when(pl.col("time") >= test)
@@ -112,4 +110,4 @@ def read_series(source: Source) -> Dataset:
     )
     rows = rows.with_columns(split=split.otherwise(pl.lit("train")))
     shape = Shape(inputs, dated, step, lead=lead, seasons=tuple(sorted(seasons)))
-    return Dataset(source.name, "records", "series", rows, source, source.path, table.checksum, shape, notes)
+    return Dataset(request.name, "records", "series", rows, request, name_of(given), table.checksum, shape, notes)

@@ -38,7 +38,7 @@ def key(name: str) -> str:
 class Table:
     name: str
     cells: pl.DataFrame
-    """Text, but for a Parquet file's floats. A column without a name is column_1, column_2, ..."""
+    """Text, but for the floats of a Parquet file or a data frame. A column without a name is column_1, column_2, ..."""
     has_header: bool
     checksum: str = ""
 
@@ -211,8 +211,8 @@ def _filled(cells: pl.DataFrame, name: str, wanted: Iterable[str]) -> Table:
     return table
 
 
-def _parquet(data: bytes, name: str) -> Table:
-    scan = pl.scan_parquet(io.BytesIO(data))
+def _typed(scan: pl.LazyFrame, name: str) -> Table:
+    """From Parquet, or a data frame."""
     schema = scan.collect_schema()
     _check_size(name, scan.select(pl.len()).collect().item(), len(schema))
     kept = scan.select(~pl.selectors.nested() & ~pl.selectors.binary() & ~pl.selectors.duration())
@@ -244,8 +244,13 @@ def read_table(file: File, wanted: Iterable[str] = ()) -> Table:
     data = [file.read()]
     digest = hashlib.sha256(data[0]).hexdigest()
     try:
-        if file.suffix in (".parquet", ".pq"):
-            table = _parquet(data.pop(), file.name)
+        if file.frame is not None:
+            table = _typed(file.frame.lazy(), file.name)
+            digest = hashlib.sha256(
+                repr(table.cells.columns).encode() + table.cells.hash_rows().to_numpy().tobytes()
+            ).hexdigest()
+        elif file.suffix in (".parquet", ".pq"):
+            table = _typed(pl.scan_parquet(io.BytesIO(data.pop())), file.name)
         elif file.suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
             table = _spreadsheet(data.pop(), file.name, wanted)
         else:

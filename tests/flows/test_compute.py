@@ -7,12 +7,12 @@ import rulloss
 from rulloss.engine import gpus
 from rulloss.engine.order import Order
 from rulloss.errors import UserError
-from rulloss.storage.sources import Places
+from rulloss.storage.sources.source import Places
 from rulloss.study.definition import Study
-from rulloss.tasks.compute import Compute, resolved
+from rulloss.tasks.machines import DaskMachines
 from tests.cuda_emulation import emulated_gpu
 from tests.flows.commands import SMALL
-from tests.helpers import printed
+from tests.helpers import plan_of, printed, small_fleet
 
 OLD_DRIVER, FULL, FREE = "The NVIDIA driver on your system is too old", str(2**20), str(2**35)
 
@@ -34,14 +34,17 @@ def test_auto_takes_the_cpu_and_says_why_when_no_gpu_is_usable(machine, store, c
     assert f"Training on the CPU. GPU 0 can't be used: {OLD_DRIVER}. GPU 1 can't be used: it has only 1 MiB" in output
     assert "on 2 cpu workers" in output
     with pytest.raises(UserError, match=OLD_DRIVER):
-        resolved(Compute("cuda"))
+        DaskMachines("cuda").device()
 
 
 def test_only_usable_gpus_get_a_worker(machine):
     machine(FULL, FREE, OLD_DRIVER, FREE)
-    compute = resolved(Compute())
-    assert (compute.device, compute.workers, compute.gpus, compute.free_bytes) == ("cuda", 2, [1, 3], 2**35)
-    assert resolved(Compute("cpu")).notes == []
+    machines = DaskMachines()
+    assert machines.device() == "cuda"
+    room, [note] = machines.room_for(plan_of(small_fleet()))
+    assert (room.workers, room.free_bytes, [gpu.index for gpu in machines.usable]) == (2, 2**35, [1, 3])
+    assert note.startswith("GPU 0 can't be used")
+    assert DaskMachines("cpu").device() == "cpu"
 
 
 def test_an_order_tries_a_users_loss_on_the_gpu(machine, store):
@@ -52,4 +55,4 @@ def test_an_order_tries_a_users_loss_on_the_gpu(machine, store):
     machine(FREE)
     study = Study(name="s", datasets=["simulated-fleet"], losses=["stranded"])
     with emulated_gpu(), pytest.raises(UserError, match="stranded works on the CPU, but"):
-        Order(study, store, Places(), Compute(), reuse=True, may_simulate=False)
+        Order(study, store, Places(), DaskMachines())

@@ -175,7 +175,7 @@ def fingerprint(store):
         (["run", "--sedes", "3"], "--sedes"),
         (["run", "--data", "nowhere"], "no data folder nowhere"),
         (["ingest", "cmapss", "train_FD001.txt"], "cut or damaged"),
-        (["ingest", "fleet", "train_FD001.txt", "--name", "x"], "--"),
+        (["ingest", "fleet", "train_FD001.txt", "--name", "x", "--time", "t"], "--unit"),
         (["sql", "SELECT nothing FROM results"], "nothing"),
         (["report", "yesterday"], "not in the store"),
         (["predict", "abcdef", "train_FD001.txt"], "No stored runs"),

@@ -3,8 +3,9 @@ import pytest
 
 from rulloss.data import simulation
 from rulloss.evaluation.claims import Evidence, judge
-from rulloss.evaluation.trials import Trial
+from rulloss.records import Trial
 from rulloss.scoring.metrics import Score
+from rulloss.status import Status
 from rulloss.study.definition import Claim, published_claims
 from tests.helpers import analysed, plan_of, small_fleet
 
@@ -17,13 +18,8 @@ def planted(plan, level, noise=0.1, status=lambda planned: "ok"):
     for planned in plan.runs:
         units = random.normal(0, noise, 50)
         units += level(planned) - units.mean()
-        trial = Trial(
-            planned.run.loss.label,
-            planned.run.seed,
-            status(planned),
-            {"rmse": Score(units.mean(), units)},
-            {"rmse": units.mean()},
-        )
+        run, scores = planned.run, {"rmse": Score(units.mean(), units)}
+        trial = Trial(loss=run.loss.label, seed=run.seed, status=Status(status(planned)), scores=scores)
         trials.setdefault(planned.group, {}).setdefault(trial.loss, {})[trial.seed] = trial
     return Evidence(trials, [])
 
@@ -35,9 +31,9 @@ def planted(plan, level, noise=0.1, status=lambda planned: "ok"):
 def test_planted_effects_give_each_verdict(rmse, noise, verdict):
     plan = plan_of(small_fleet(), losses=["mse", "mae"], seeds="0-4")
     [row] = judge([LOWER], planted(plan, lambda each: rmse if each.run.loss.label == "mae" else 10, noise))
-    assert (row["verdict"], row["measured"]) == (verdict, pytest.approx(10 * (rmse - 10), abs=1e-6))
-    assert row["low"] < row["measured"] < row["high"]
-    assert row["setting"].startswith("causal, width 16")
+    assert (row.verdict, row.measured) == (verdict, pytest.approx(10 * (rmse - 10), abs=1e-6))
+    assert row.low < row.measured < row.high
+    assert row.setting.startswith("causal, width 16")
 
 
 def test_two_seeds_decide_nothing_and_a_missing_loss_gives_no_row():
@@ -45,7 +41,7 @@ def test_two_seeds_decide_nothing_and_a_missing_loss_gives_no_row():
         [LOWER],
         planted(plan_of(small_fleet(), losses=["mse", "mae"], seeds="0-1"), lambda each: len(each.run.loss.label)),
     )
-    assert row["verdict"] == "undecided"
+    assert row.verdict == "undecided"
     assert judge([LOWER], planted(plan_of(small_fleet(), seeds="0-4"), lambda _: 10)) == []
 
 
@@ -53,7 +49,7 @@ def test_a_claim_about_a_setting_compares_the_variant_with_its_reference():
     plan = plan_of(small_fleet(), seeds="0-4", parts=[{}, {"settings": {"aids": False}}])
     claim = Claim(id="X", statement="", datasets=["fleet"], change={"aids": False}, reverse=True, percent=[10])
     [row] = judge([claim], planted(plan, lambda each: 8 if each.group.settings["aids"] else 10))
-    assert (row["variant"], row["verdict"], row["measured"]) == ("aids=false", "holds", pytest.approx(-20))
+    assert (row.variant, row.verdict, row.measured) == ("aids=false", "holds", pytest.approx(-20))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +61,7 @@ def test_a_ranking_needs_every_adjacent_pair(levels, verdict):
         plan_of(small_fleet(), losses=order, seeds="0-4"), lambda each: levels[order.index(each.run.loss.label)]
     )
     assert (
-        judge([Claim(id="X", statement="", datasets=["fleet"], measure="ranking", order=order)], evidence)[0]["verdict"]
+        judge([Claim(id="X", statement="", datasets=["fleet"], measure="ranking", order=order)], evidence)[0].verdict
         == verdict
     )
 
@@ -78,7 +74,7 @@ def test_one_broken_run_shows_that_a_loss_breaks(broken_seed, verdict):
         status=lambda each: "collapsed" if each.run.seed == broken_seed else "ok",
     )
     assert (
-        judge([Claim(id="X", statement="", datasets=["fleet"], measure="breaks", loss="mse")], evidence)[0]["verdict"]
+        judge([Claim(id="X", statement="", datasets=["fleet"], measure="breaks", loss="mse")], evidence)[0].verdict
         == verdict
     )
 
@@ -90,7 +86,7 @@ def test_claims_on_a_stress_map():
         Claim(id=each, statement="", datasets=["fleet"], measure=each, loss="mae", against="mse")
         for each in ("outlier_rise", "broken_share")
     ]
-    assert [(row["verdict"], row["measured"]) for row in judge(claims, evidence)] == [
+    assert [(row.verdict, row.measured) for row in judge(claims, evidence)] == [
         ("holds", pytest.approx(-20)),
         ("holds", pytest.approx(-100 * 13 / 14)),
     ]
@@ -102,19 +98,19 @@ def test_claims_on_a_distribution():
         Claim(id=each, statement="", datasets=["wind"], measure=each, direction="higher")
         for each in ("skewness", "equal_masses")
     ]
-    assert [row["verdict"] for row in judge(claims, evidence)] == ["holds", "fails"]
+    assert [row.verdict for row in judge(claims, evidence)] == ["holds", "fails"]
 
 
 def test_a_claim_about_real_data_is_never_judged_on_simulated_data():
     """Promise 7."""
     own = LOWER.model_dump() | {"datasets": []}
-    plan = plan_of(
+    tables = analysed(
         small_fleet(),
         losses=["mse", "mae", "linear_weighted"],
         settings={"epochs": 1},
         claims=[own, LOWER.model_dump() | {"id": "Y"}],
     )
-    assert [row["claim"] for row in analysed(plan)["claims"]] == ["Y"]
+    assert [row["claim"] for row in tables["claims"]] == ["Y"]
 
 
 def test_every_published_claim_is_stated():

@@ -1,6 +1,7 @@
 """The CUDA path, under emulation everywhere and on a real GPU where there is one."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ on_either_gpu = pytest.mark.parametrize("gpu", [pytest.param(emulated_gpu, id="e
 
 def fits(plan, device):
     trained = runs.train(plan.runs[0].group.prepared.problem, [each.run for each in plan.runs], device)
-    return [outcome.fits[0] for outcome in trained]
+    return [replace(result.fits[0], prediction=result.prediction) for result in trained]
 
 
 def same(one, other):

@@ -20,7 +20,7 @@ from rulloss.losses.loss import LOSSES
 from rulloss.plugins.identity import identity
 from rulloss.plugins.sending import pickled
 from rulloss.study.packs import Room, packs_of
-from tests.helpers import outcome_of, plan_of, small_fleet
+from tests.helpers import plan_of, result_of, small_fleet
 
 HEAD = "import dataclasses, enum, functools, os, pathlib, re, numpy, torch, rulloss\n"
 LOSS = "@rulloss.loss\n{}def mine(prediction, target):\n    d = prediction - target\n    return {}\n"
@@ -127,7 +127,7 @@ def test_two_losses_from_one_factory_are_two_runs(tmp_path):
         written(tmp_path, textwrap.dedent(source)), losses=["q10", "q90"], settings={"epochs": 30}
     ).runs
     assert low.run_id != high.run_id
-    assert outcome_of(low).fits[0].prediction.mean() < outcome_of(high).fits[0].prediction.mean() - 5
+    assert result_of(low).prediction.mean() < result_of(high).prediction.mean() - 5
 
 
 @pytest.mark.parametrize("uses", ["helper.k()", READ, f"({READ} if self.training else 1)"])

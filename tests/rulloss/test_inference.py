@@ -49,10 +49,11 @@ def test_false_alarms_are_at_most_six_percent_and_a_planted_difference_is_found(
     assert np.mean([estimate(matrix + planted, "blocks" in world).low > 0 for matrix in matrices[:300]]) >= 0.8
 
 
-def test_a_t_test_over_seeds_alone_would_fail_that():
+def test_counting_seeds_alone_raises_false_alarms_that_counting_units_too_does_not():
     random = np.random.default_rng(0)
-    alarms = [stats.ttest_1samp(WORLDS["units differ"](random, 5).mean(1), 0).pvalue < 0.05 for _ in range(200)]
-    assert np.mean(alarms) > 0.4
+    matrices = [WORLDS["units differ"](random, 5) for _ in range(400)]
+    assert np.mean([estimate(matrix.mean(1, keepdims=True)).p < 0.05 for matrix in matrices]) > 0.4
+    assert np.mean([estimate(matrix).p < 0.05 for matrix in matrices]) <= 0.06
 
 
 def test_one_column_is_the_t_test():

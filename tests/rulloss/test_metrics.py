@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from rulloss.data.sequences import Answers
+from rulloss.scoring.costs import find_metric
 from rulloss.scoring.metrics import METRICS
-from rulloss.study.plan import find_metric
 
 
-def answers(unit, truth, weight=None, kind="fleet", scale=1.0, **more):
+def answers(unit, truth, weight=None, kind="fleet", scale=1.0, scopes=(), **more):
     unit, truth = np.array(unit), np.array(truth, float)
     weight = np.isfinite(truth) * 1.0 if weight is None else np.array(weight, float)
-    return Answers(kind, scale, None, np.unique(unit), unit, np.arange(len(unit)), truth, weight, **more)
+    return Answers((kind, *scopes), scale, None, np.unique(unit), unit, np.arange(len(unit)), truth, weight, **more)
 
 
 # Two engines, scored at their last cycles, where the errors are +10 and -13.
@@ -27,7 +27,6 @@ FLEET_PREDICTION = np.array([105, 65, 20, 70, 17.0])
         ("bias", -1.5),
         ("nasa_score", 2 * (math.e - 1)),
         ("late_share", 0.5),
-        ("rmse_uncapped", math.sqrt(269 / 2)),
         ("rmse_all_steps", math.sqrt(694 / 5)),
         ("rmse_0_25", 10),
         ("rmse_25_50", 13),
@@ -43,6 +42,12 @@ def test_fleet_metrics_match_hand_calculations(name, expected):
     score = find_metric(name).function(FLEET, FLEET_PREDICTION)
     assert score.value == pytest.approx(expected)
     assert score.units.mean() == pytest.approx(expected)
+
+
+def test_only_rmse_uncapped_sees_the_life_beyond_the_cap():
+    far_from_failure = answers([0, 1], [125, 30], uncapped=np.array([140, 30.0]))
+    got = [METRICS[name].function(far_from_failure, np.array([120, 30.0])).value for name in ("rmse", "rmse_uncapped")]
+    assert got == pytest.approx([math.sqrt(25 / 2), math.sqrt(400 / 2)])
 
 
 def test_the_nasa_score_counts_in_the_datasets_scale():
@@ -76,7 +81,9 @@ def test_streams_are_matched_within_two_days():
         return 330 + sum(height * np.exp(-(((hours - at) / 12) ** 2)) for at, height in peaks)
 
     # Caught 30 h late and 50 too low; missed by 60 h; missed; and a bump too small to count.
-    series = answers(hours // 500, wind((100, 300), (400, 200), (700, 200), (900, 50)), kind="series", solar_wind=True)
+    series = answers(
+        hours // 500, wind((100, 300), (400, 200), (700, 200), (900, 50)), kind="series", scopes=["solar_wind"]
+    )
     forecast = wind((130, 250), (460, 200))
     expected = {"detection": 1 / 3, "false_alarms": 1 / 2, "threat_score": 1 / 4, "peak_bias": -50}
     assert {name: METRICS[f"stream_{name}"].function(series, forecast).value for name in expected} == pytest.approx(

@@ -1,7 +1,7 @@
 import pytest
 
 from rulloss.errors import UserError
-from tests.helpers import outcome_of, plan_of, small_fleet
+from tests.helpers import plan_of, result_of, small_fleet
 
 HEAD = "import torch\nimport rulloss\nfrom torch import nn\n"
 MODEL = """
@@ -37,7 +37,7 @@ def test_a_users_loss_and_model_train(tmp_path):
         losses=["mine:power=1.5"],
         settings={"model": "Mine", "width": 4, "epochs": 40},
     )
-    [fit] = outcome_of(plan.runs[0]).fits
+    [fit] = result_of(plan.runs[0]).fits
     assert fit.epochs["rmse"][-1] < 0.8 * fit.epochs["rmse"][0]
     assert fit.weights["exit.weight"].shape == (1, 4)
 
@@ -101,4 +101,4 @@ def test_a_model_and_a_loss_that_have_limits_beyond_the_data_train(tmp_path):
     source = MODEL.format(layer="nn.Embedding(290, width)", output=by_position)
     source += loss("torch.ones(500)[d.abs().long()] * d**2")
     [planned] = plan_with(tmp_path, source, losses=["mine"], settings={"model": "Mine", "epochs": 60}).runs
-    assert outcome_of(planned).witness
+    assert result_of(planned).witness

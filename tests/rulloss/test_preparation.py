@@ -9,18 +9,17 @@ import torch
 from scipy import stats
 
 from rulloss.data import simulation
-from rulloss.data.columns import CMAPSS_INPUTS, cmapss_as_records
-from rulloss.data.dataset import Shape, Source
-from rulloss.data.fleet import Layout, prepare_fleet, steps_of
-from rulloss.data.fleet_folds import Fleet, Options, find_regimes, fit_scaler, inputs_of
-from rulloss.data.sequences import positions_in
+from rulloss.data.dataset import Conventions, Request
+from rulloss.data.fleet import FleetLayout, prepare_fleet, steps_of
+from rulloss.data.fleet_folds import Fleet, FleetOptions, find_regimes, fit_scaler, inputs_of
+from rulloss.data.sequences import Preparing, positions_in
 from rulloss.data.series import prepare_series
 from rulloss.errors import UserError
 from rulloss.evaluation.results import score_all
 from rulloss.losses.loss import LOSSES
-from rulloss.storage.sources import Places, read_source
+from rulloss.storage.sources.source import SOURCES, Reading, read_source
 from rulloss.training.runs import train
-from tests.helpers import outcome_of, plan_of, small_fleet
+from tests.helpers import plan_of, result_of, small_fleet
 
 
 def changed(dataset, where, columns):
@@ -38,7 +37,7 @@ def test_a_fleets_test_data_decides_nothing_even_with_tuning():
     fleet = small_fleet()
     other = changed(fleet, pl.col("split") == "test", ["target", "input:sensor_1", "input:sensor_2"])
     plans = [plan_of(each, settings={"epochs": 4, "tune": 3, "keep": "best"}) for each in (fleet, other)]
-    one, two = (outcome_of(plan.runs[0]) for plan in plans)
+    one, two = (result_of(plan.runs[0]) for plan in plans)
     assert same_weights(one.fits[0], two.fits[0])
     assert (one.preparations, one.candidates) == (two.preparations, two.candidates)
     assert plans[0].runs[0].run_id != plans[1].runs[0].run_id
@@ -47,9 +46,9 @@ def test_a_fleets_test_data_decides_nothing_even_with_tuning():
 def test_a_series_test_period_decides_nothing():
     series = simulation.series("wind", 0.5, hours=4000)
     other = changed(series, pl.int_range(pl.len()) >= 3200, ["target", "input:density"])
-    one, two = (outcome_of(plan_of(each, settings={"epochs": 4}).runs[0]) for each in (series, other))
+    one, two = (result_of(plan_of(each, settings={"epochs": 4}).runs[0]) for each in (series, other))
     assert same_weights(one.fits[0], two.fits[0])
-    assert not np.array_equal(one.fits[0].prediction, two.fits[0].prediction)
+    assert not np.array_equal(one.prediction, two.prediction)
 
 
 @pytest.mark.parametrize("model", ["causal", "lstm", "amnl"])
@@ -57,7 +56,7 @@ def test_a_prediction_does_not_change_with_later_steps(model):
     fleet = small_fleet(units=6)
     other = changed(fleet, (pl.col("split") == "test") & (pl.col("time") > 20), ["input:sensor_1"])
     plans = [plan_of(each, settings={"epochs": 1, "model": model}) for each in (fleet, other)]
-    one, two = (outcome_of(plan.runs[0]).fits[0].prediction for plan in plans)
+    one, two = (result_of(plan.runs[0]).prediction for plan in plans)
     early = plans[0].runs[0].group.prepared.answers.step <= 20
     assert one[early] == pytest.approx(two[early], abs=1e-4)
     assert one[~early] != pytest.approx(two[~early], abs=1e-4)
@@ -67,7 +66,7 @@ def test_a_prediction_does_not_change_with_later_steps(model):
 def test_a_forecast_uses_nothing_after_its_origin(lead):
     series = simulation.series("wind", 0.5, hours=6000)
     other = changed(series, pl.int_range(pl.len()) > 5000, ["target", "input:density"])
-    one, two = (prepare_series(each, "wind", lead) for each in (series, other))
+    one, two = (prepare_series(each, Preparing(lead=lead)) for each in (series, other))
     known = one.answers.step - lead <= 5000
     inputs = [each.problem.fold(0).test.inputs for each in (one, two)]
     assert np.array_equal(inputs[0][known], inputs[1][known])
@@ -79,7 +78,7 @@ def test_a_forecast_uses_nothing_after_its_origin(lead):
 def test_a_series_is_split_by_the_time_of_its_target():
     series = simulation.series("wind", 0, hours=1000)
     counting = replace(series, rows=series.rows.with_columns(target=pl.int_range(pl.len()) * 1.0))
-    prepared = prepare_series(counting, "wind", 24)
+    prepared = prepare_series(counting, Preparing(lead=24))
     fold = prepared.problem.fold(0)
     assert fold.train.target.tolist() == list(range(24, 700))
     assert fold.validation.target.tolist() == list(range(700, 800))
@@ -104,7 +103,9 @@ def test_folds_and_holdouts_keep_units_whole_and_score_each_once():
         for n in range(50, 70)
     )
     fleet = small_fleet()
-    prepared = prepare_fleet(replace(fleet, rows=rows, shape=replace(fleet.shape, inputs=("x",))), "history", 0.25)
+    prepared = prepare_fleet(
+        replace(fleet, rows=rows, shape=replace(fleet.shape, inputs=("x",))), Preparing(holdout=0.25)
+    )
     folds = [prepared.problem.fold(index) for index in range(5)]
     for fold in folds:
         assert sorted([*fold.train.lengths, *fold.validation.lengths, *fold.test.lengths]) == list(range(50, 70))
@@ -116,7 +117,7 @@ def test_folds_and_holdouts_keep_units_whole_and_score_each_once():
 def test_inputs_are_drift_baseline_and_age():
     values = np.arange(40, dtype=np.float32)[:, None]
     fleet = Fleet(values, np.arange(40.0), np.arange(40.0)[::-1], np.array([40]))
-    drift, baseline, age = inputs_of(fleet, fit_scaler(fleet, Options(20))).T
+    drift, baseline, age = inputs_of(fleet, fit_scaler(fleet, FleetOptions(20))).T
     assert baseline[[0, 2, 29, 39]] * values.std() + 19.5 == pytest.approx([0, 1, 14.5, 14.5], abs=1e-4)
     assert drift[[0, 2, 39]] * values.std() == pytest.approx([0, 1, 24.5], abs=1e-4)
     assert age[39] == 1
@@ -131,7 +132,7 @@ def test_long_units_are_averaged_and_labelled_at_the_last_row_and_gaps_are_fille
             "input:x": [1.0, 3, None, None, 8],
         }
     )
-    fleet, steps = steps_of(rows, Layout({"x": []}, 2, 1.0))
+    fleet, steps = steps_of(rows, FleetLayout({"x": []}, 2, 1.0))
     assert (fleet.values.ravel().tolist(), fleet.age.tolist(), fleet.rul.tolist()) == ([2, 3, 8], [1, 3, 1], [2, 0, 0])
     assert (fleet.lengths.tolist(), steps.rows()) == ([2, 1], [("a", 11, 2), ("a", 13, 3), ("b", 1, 2)])
 
@@ -164,9 +165,7 @@ def test_a_fleet_in_hours_or_in_seconds_trains_to_the_same_model():
     )
     plans = [plan_of(each, losses=list(LOSSES), settings={"epochs": 2}) for each in (hours, seconds)]
     for one, other in zip(plans[0].runs, plans[1].runs, strict=True):
-        assert outcome_of(one).fits[0].prediction * 3600 == pytest.approx(
-            outcome_of(other).fits[0].prediction, rel=1e-6
-        )
+        assert result_of(one).prediction * 3600 == pytest.approx(result_of(other).prediction, rel=1e-6)
 
 
 def censored_at_random(dataset, share):
@@ -184,16 +183,13 @@ def censored_at_random(dataset, share):
 
 def test_censoring_most_of_fd001_leaves_a_bias_within_two_cycles(real_data, store):
 
-    [nasa] = read_source(Source("cmapss", str(real_data), subset="FD001"), store, Places())
-    own = replace(nasa, table="records", rows=cmapss_as_records(nasa.rows), shape=Shape(CMAPSS_INPUTS, cap=125.0))
+    [nasa] = read_source(Request("cmapss", str(real_data), subset="FD001"), Reading(store))
+    own = replace(SOURCES["cmapss"].for_study(nasa, "FD001"), conventions=Conventions())
     censored = censored_at_random(own, 0.68)
     assert censored.rows.filter(pl.col("target").is_null())["unit"].n_unique() == 68
     plan = plan_of(censored, seeds="0-2")
     answers = plan.runs[0].group.prepared.answers
-    assert (
-        abs(np.mean([score_all(answers, outcome_of(run).fits[0].prediction, {})["bias"].value for run in plan.runs]))
-        <= 2
-    )
+    assert abs(np.mean([score_all(answers, result_of(run).prediction, {})["bias"].value for run in plan.runs])) <= 2
 
 
 def test_labels_for_censored_units_beat_masking_them():
@@ -204,11 +200,11 @@ def test_labels_for_censored_units_beat_masking_them():
     masked = replace(problem, key="masked", fold=[replace(fold, train=replace(fold.train, at_least=None))].__getitem__)
 
     ours, theirs = (
-        np.mean(train(each, [planned.run], "cpu")[0].fits[0].prediction - answers.truth) for each in (problem, masked)
+        np.mean(train(each, [planned.run], "cpu")[0].prediction - answers.truth) for each in (problem, masked)
     )
     assert abs(ours) < abs(theirs)
 
 
 def test_a_lead_longer_than_the_training_period_is_refused():
     with pytest.raises(UserError, match="too few values in its training period"):
-        prepare_series(simulation.series("wind", 0, hours=500), "wind", 400)
+        prepare_series(simulation.series("wind", 0, hours=500), Preparing(lead=400))

@@ -7,7 +7,7 @@ from rulloss.data import simulation
 from rulloss.errors import UserError
 from rulloss.fingerprint import definition_digest
 from rulloss.flows.cli import main
-from rulloss.study.definition import built_in_studies, load_study
+from rulloss.study.definition import Overrides, built_in_studies, load_study
 from rulloss.study.packs import Room, packs_of
 from rulloss.study.plan import check_study
 from tests.helpers import plan_of, small_fleet
@@ -54,7 +54,9 @@ def test_a_mistake_in_a_study_names_its_cause(tmp_path, text, message):
 
 
 def test_options_override_every_part():
-    study = load_study("amnl").overridden("FD002", "mse,soft_asymmetric:alpha=1,beta=2", "3,7-8", {"epochs": 2})
+    study = load_study("amnl").overridden(
+        Overrides("", "FD002", "mse,soft_asymmetric:alpha=1,beta=2", "3,7-8", settings={"epochs": [2]})
+    )
     assert {(*part.datasets, *part.losses, *part.seeds) for part in study.parts} == {
         ("FD002", "mse", "soft_asymmetric:alpha=1,beta=2", 3, 7, 8)
     }

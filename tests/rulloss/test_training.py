@@ -11,13 +11,13 @@ import rulloss
 from rulloss.data import simulation
 from rulloss.losses.loss import find_loss
 from rulloss.training import diagnostics, runs
-from rulloss.training.batching import Layout
+from rulloss.training.batching import Batching
 from rulloss.training.health import against_constant, best_constant
 from rulloss.training.loop import build
 from rulloss.training.objective import Objective, with_outliers
 from rulloss.training.optimizer import AdamW
 from rulloss.training.recipe import Recipe
-from tests.helpers import outcome_of, plan_of, small_fleet
+from tests.helpers import plan_of, result_of, small_fleet
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
@@ -32,7 +32,7 @@ def test_one_seed_gives_every_loss_the_same_weights_batches_and_outliers():
     plan = plan_of(
         small_fleet(), losses=["mse", "twin"], seeds="0-1", settings={"epochs": 3, "outliers": 0.1, "outlier_sides": 2}
     )
-    got = {(each.run.loss.label, each.run.seed): outcome_of(each).fits[0].prediction for each in plan.runs}
+    got = {(each.run.loss.label, each.run.seed): result_of(each).prediction for each in plan.runs}
     assert np.array_equal(got["mse", 0], got["twin", 0])
     assert np.array_equal(got["mse", 1], got["twin", 1])
     assert not np.allclose(got["mse", 0], got["mse", 1])
@@ -41,8 +41,8 @@ def test_one_seed_gives_every_loss_the_same_weights_batches_and_outliers():
 def test_a_run_gives_the_same_bits_whatever_ran_before():
     """Promise 3."""
     plan = plan_of(small_fleet(), losses=["mse", "huber"], seeds="0-1", settings={"epochs": 3})
-    forwards = [outcome_of(each).fits[0].prediction for each in plan.runs]
-    backwards = [outcome_of(each).fits[0].prediction for each in reversed(plan.runs)]
+    forwards = [result_of(each).prediction for each in plan.runs]
+    backwards = [result_of(each).prediction for each in reversed(plan.runs)]
     assert np.array_equal(forwards, backwards[::-1])
 
 
@@ -54,10 +54,10 @@ def test_a_pack_matches_its_runs_and_a_nan_leaves_its_neighbours_untouched(kind,
     plan = plan_of(dataset, losses=["mse", "log_cosh:scale=10"], seeds="0-1", settings=sweep)
     packed = runs.train(plan.runs[0].group.prepared.problem, [each.run for each in plan.runs], device)
     for planned, together in zip(plan.runs, packed, strict=True):
-        alone = outcome_of(planned)
+        alone = result_of(planned)
         assert together.status == alone.status == ("diverged" if planned.run.recipe.learning_rate > 1 else alone.status)
         if alone.status != "diverged":
-            assert together.fits[0].prediction == pytest.approx(alone.fits[0].prediction, abs=0.02)
+            assert together.prediction == pytest.approx(alone.prediction, abs=0.02)
             for name, values in alone.fits[0].epochs.items():
                 assert together.fits[0].epochs[name] == pytest.approx(values, rel=0.01, abs=0.01), name
     assert sum(each.status == "diverged" for each in packed) == len(packed) / 2
@@ -77,7 +77,7 @@ def test_a_pack_shrinks_until_it_fits_in_memory(monkeypatch):
     outcomes = runs.train(plan.runs[0].group.prepared.problem, [each.run for each in plan.runs], "cpu")
     assert sizes == [5, 2, 3, 1, 2]
     for planned, outcome in zip(plan.runs, outcomes, strict=True):
-        assert outcome.fits[0].prediction == pytest.approx(outcome_of(planned).fits[0].prediction, abs=0.05)
+        assert outcome.prediction == pytest.approx(result_of(planned).prediction, abs=0.05)
 
 
 def test_the_optimizer_is_torchs_adamw_after_clipping():
@@ -102,7 +102,7 @@ def test_units_laid_end_to_end_predict_as_they_do_alone():
     assert torch.allclose(joined, torch.cat([module(first), module(second)], 1), atol=1e-5)
 
 
-@pytest.mark.parametrize("layout", [Layout(None, True), Layout(None, False), Layout(30, False)])
+@pytest.mark.parametrize("layout", [Batching(None, True), Batching(None, False), Batching(30, False)])
 def test_an_epoch_holds_every_step_once(layout):
     data = plan_of(small_fleet()).runs[0].group.prepared.problem.fold(0).train
     batches = layout.shuffled(data, 5, 0, np.random.default_rng(0))
@@ -159,11 +159,11 @@ def test_collapse_is_judged_against_the_constant_and_the_baselines(loss, learnab
 def test_neither_mae_on_a_skewed_target_nor_a_run_on_noise_is_collapsed():
     skewed = simulation.series("wind", 1.2, hours=4000)
     noise = replace(skewed, rows=skewed.rows.with_columns(pl.col("target").shuffle(0)))
-    assert [outcome_of(plan_of(each, losses=["mae"]).runs[0]).status for each in (skewed, noise)] == ["ok", "ok"]
+    assert [result_of(plan_of(each, losses=["mae"]).runs[0]).status for each in (skewed, noise)] == ["ok", "ok"]
 
 
 def test_tuning_keeps_the_rate_that_is_best_on_validation():
-    outcome = outcome_of(plan_of(small_fleet(), settings={"epochs": 5, "tune": 3, "learning_rate": 1e-4}).runs[0])
+    outcome = result_of(plan_of(small_fleet(), settings={"epochs": 5, "tune": 3, "learning_rate": 1e-4}).runs[0])
     assert [each.learning_rate for each in outcome.candidates] == pytest.approx([1e-4 / 10**0.5, 1e-4, 1e-4 * 10**0.5])
     assert [each.chosen for each in outcome.candidates] == [False, False, True]
     assert outcome.fits[0].validation_loss == min(each.validation_loss for each in outcome.candidates)
@@ -182,7 +182,7 @@ def test_each_of_amnls_switches_changes_what_it_learns():
         settings={"model": "amnl", "epochs": 1, "width": 0.05},
         parts=[{"settings": each} for each in switches],
     )
-    assert len({outcome_of(each).fits[0].prediction.tobytes() for each in plan.runs}) == len(switches)
+    assert len({result_of(each).prediction.tobytes() for each in plan.runs}) == len(switches)
 
 
 def test_training_loads_nothing_but_torch_and_numpy():

@@ -1,3 +1,4 @@
+import calendar
 import hashlib
 import socket
 import threading
@@ -8,11 +9,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from rulloss.data.dataset import Source
+from rulloss.data.dataset import Request
 from rulloss.engine.gathering import gather
+from rulloss.errors import Unavailable
 from rulloss.storage import datasets, downloads
-from rulloss.storage.downloads import Mirror, Unavailable, fetch
-from rulloss.storage.sources import Places, read_source
+from rulloss.storage.downloads import Mirror, fetch
+from rulloss.storage.sources import solar_wind, turbofans
+from rulloss.storage.sources.source import Places, Reading, read_source
 from rulloss.study.definition import Study, load_study
 from tests.helpers import native_omni_text, small_fleet
 
@@ -29,7 +32,10 @@ def site(monkeypatch):
             asked[self.path] += 1
             body = b"other" if self.path == "/wrong" else BODY
             if self.path.endswith(".dat"):
-                body = native_omni_text(year := int(self.path[-8:-4]), [400, 410] * (asked["days"] * 12 or 1)).encode()
+                body = native_omni_text(
+                    year := int(self.path[-8:-4]),
+                    [400, 410] * (asked["days"] * 12 + 12 * calendar.isleap(year) * bool(asked["days"]) or 1),
+                ).encode()
                 if year == datetime.now(UTC).year:
                     return self.send_error(404)
                 if asked[self.path] <= asked[f"refuse {year}"]:
@@ -76,8 +82,8 @@ def test_when_all_fail_each_fault_is_named_and_nothing_is_left(site, dead, tmp_p
 
 
 def test_omni_is_downloaded_year_by_year_though_the_newest_is_not_out_yet(site, store, monkeypatch):
-    monkeypatch.setattr(downloads, "OMNI", f"{site[0]}/")
-    [omni] = read_source(Source("omni"), store, Places())
+    monkeypatch.setattr(solar_wind, "ADDRESS", f"{site[0]}/")
+    [omni] = read_source(Request("omni"), Reading(store))
     assert omni.rows["time"].dt.year().unique().to_list() == list(range(2011, datetime.now(UTC).year))
 
 
@@ -88,26 +94,27 @@ def years_asked(asked):
 
 def test_a_429_is_tried_again_and_finished_years_are_kept(site, store, monkeypatch):
     address, asked = site
-    monkeypatch.setattr(downloads, "OMNI", f"{address}/")
+    monkeypatch.setattr(solar_wind, "ADDRESS", f"{address}/")
     asked.update({"refuse 2012": 2, "refuse 2014": 99})
     with pytest.raises(Unavailable, match=r"answered 429\. The next try goes on from the 3 finished"):
-        read_source(Source("omni"), store, Places(), until=2015)
+        read_source(Request("omni"), Reading(store, wanted=("omni",)))
     assert years_asked(asked) == {2011: 1, 2012: 3, 2013: 1, 2014: 4}
     del asked["refuse 2014"]
-    [omni] = read_source(Source("omni"), store, Places(), until=2015)
-    assert years_asked(asked) == {2014: 1, 2015: 1}
-    assert omni.rows["time"].dt.year().unique().to_list() == [2011, 2012, 2013, 2014, 2015]
+    [omni] = read_source(Request("omni"), Reading(store, wanted=("omni",)))
+    assert years_asked(asked) == dict.fromkeys(range(2014, 2022), 1)
+    assert omni.rows["time"].dt.year().unique().to_list() == list(range(2011, 2022))
     assert not store.downloads.exists()
 
 
 def test_a_study_downloads_only_the_years_that_it_needs_and_lacks(site, store, monkeypatch):
     address, asked = site
-    monkeypatch.setattr(downloads, "OMNI", f"{address}/")
+    monkeypatch.setattr(solar_wind, "ADDRESS", f"{address}/")
     asked["days"], this_year = 365, datetime.now(UTC).year
 
     def years_for(dataset, refresh=False):
         gathered = gather(Study(name="s", datasets=[dataset], refresh=refresh), store, Places(), may_simulate=False)
-        datasets.save(store, gathered.datasets[dataset])
+        for staged in gathered.staged:
+            staged.store()
         assert gathered.warnings == []
         return list(years_asked(asked))
 
@@ -119,16 +126,16 @@ def test_a_study_downloads_only_the_years_that_it_needs_and_lacks(site, store, m
 
 
 def test_offline_asks_nobody(site, store, monkeypatch):
-    monkeypatch.setattr(downloads, "OMNI", f"{site[0]}/")
+    monkeypatch.setattr(solar_wind, "ADDRESS", f"{site[0]}/")
     with pytest.raises(Unavailable, match="--offline"):
-        read_source(Source("omni"), store, Places(offline=True))
+        read_source(Request("omni"), Reading(store, Places(offline=True)))
     assert not site[1]
 
 
 def test_with_no_network_quick_alone_goes_on_with_simulated_data(site, dead, store, monkeypatch):
     """Promise 7."""
-    monkeypatch.setattr(downloads, "OMNI", dead)
-    monkeypatch.setattr(downloads, "CMAPSS", [Mirror(dead)])
+    monkeypatch.setattr(solar_wind, "ADDRESS", dead)
+    monkeypatch.setattr(turbofans, "MIRRORS", [Mirror(dead)])
     gathered = gather(load_study("quick"), store, Places(), may_simulate=True)
     assert gathered.study.dataset_names == list(gathered.datasets) == ["simulated-fleet", "simulated-wind"]
     assert all(warning.startswith("SIMULATED") and "--data" in warning for warning in gathered.warnings)
@@ -138,7 +145,7 @@ def test_with_no_network_quick_alone_goes_on_with_simulated_data(site, dead, sto
 
 
 def test_the_nightly_study_takes_in_own_datasets_and_goes_on_without_nasas(store):
-    datasets.save(store, replace(small_fleet(), source=Source("fleet", "gone.csv", "fleet", unit="u", time=("t",))))
+    datasets.save(store, replace(small_fleet(), request=Request("fleet", "gone.csv", "fleet", unit="u", time=("t",))))
     gathered = gather(load_study("nightly"), store, Places(offline=True), may_simulate=False)
     assert gathered.study.dataset_names == ["fleet"]
     assert [warning.split(",")[0] for warning in gathered.warnings] == [

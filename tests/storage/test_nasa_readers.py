@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rulloss.data.dataset import Source
+from rulloss.data.dataset import Request
 from rulloss.data.fleet import prepare_fleet
+from rulloss.data.sequences import Preparing
 from rulloss.data.series import prepare_series
 from rulloss.errors import UserError
 from rulloss.storage import datasets
 from rulloss.storage.readers import cmapss
-from rulloss.storage.sources import Places, read_source
+from rulloss.storage.sources.source import SOURCES, Places, Reading, read_source
 from tests.helpers import cmapss_text, native_omni_text, query
 
 FILES = {
@@ -37,7 +38,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def ingest(store, kind, path, **options):
-    [dataset] = read_source(Source(kind, str(path), **options), store, Places(offline=True))
+    [dataset] = read_source(Request(kind, str(path), **options), Reading(store, Places(offline=True)))
     datasets.save(store, dataset)
     return dataset
 
@@ -75,7 +76,7 @@ def test_nasas_values_are_known_in_any_form_and_a_split_may_arrive_alone(store, 
     )
     train_only = ingest(store, "cmapss", tmp_path / "engines.csv")
     with pytest.raises(UserError, match="FD001 has no test split"):
-        prepare_fleet(train_only, "history", 0)
+        prepare_fleet(SOURCES["cmapss"].for_study(train_only, "FD001"), Preparing())
     assert ingest(store, "cmapss", folder / "test_FD001.txt").rows.equals(ingest(store, "cmapss", folder).rows)
 
 
@@ -138,14 +139,14 @@ def test_daily_means_are_refused_and_so_is_a_study_on_too_short_a_span(store, tm
         ingest(store, "omni", file)
     file.write_text("".join(lines))
     with pytest.raises(UserError, match="do not cover 2011, 2012"):
-        prepare_series(ingest(store, "omni", file), "omni", 0)
+        prepare_series(SOURCES["omni"].for_study(ingest(store, "omni", file), "omni"), Preparing(lead=0))
 
 
 def test_the_real_data_has_its_published_counts_and_moments(store, real_data):
     read = {
         each.name: each
         for kind in ("cmapss", "omni")
-        for each in read_source(Source(kind), store, Places(real_data, True))
+        for each in read_source(Request(kind), Reading(store, Places(real_data, True)))
     }
     for dataset in read.values():
         datasets.save(store, dataset)
@@ -158,9 +159,10 @@ def test_the_real_data_has_its_published_counts_and_moments(store, real_data):
     [got] = query(store, f"SELECT {moments} FROM omni WHERE time >= '2011-01-01' AND time < '2021-09-01'")
     assert got == pytest.approx((93_504, 93_354, 413.92, 91.29, 393, 1.009, 0.681), abs=0.005)
     assert [
-        np.count_nonzero(prepare_fleet(read[name], "history", 0).answers.weight) for name in ("FD002", "FD004")
+        np.count_nonzero(prepare_fleet(SOURCES["cmapss"].for_study(read[name], "FD001"), Preparing()).answers.weight)
+        for name in ("FD002", "FD004")
     ] == [259, 248]
-    answers = prepare_series(read["omni"], "omni", 0).answers
+    answers = prepare_series(SOURCES["omni"].for_study(read["omni"], "omni"), Preparing(lead=0)).answers
     errors = [
         np.sqrt(np.nanmean((answers.baselines[name] - answers.truth) ** 2)) for name in ("persistence", "recurrence")
     ]
@@ -171,7 +173,10 @@ def test_the_real_data_has_its_published_counts_and_moments(store, real_data):
         speed=pl.when(pl.col("time").dt.year() == 2022).then(500).otherwise("speed")
     )
     keys = [
-        [prepare_series(each, name, 0).problem.key for each in (read["omni"], replace(read["omni"], rows=revised))]
+        [
+            prepare_series(SOURCES["omni"].for_study(each, name), Preparing(lead=0)).problem.key
+            for each in (read["omni"], replace(read["omni"], rows=revised))
+        ]
         for name in ("omni", "omni-latest")
     ]
     assert [old == new for old, new in keys] == [True, False]

@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rulloss.data.dataset import Source
+from rulloss.data.dataset import Request
 from rulloss.engine import gathering
+from rulloss.engine.ingesting import Staged
 from rulloss.storage import datasets, repair
-from rulloss.storage.sources import Places, read_source
+from rulloss.storage.sources.source import Places, Reading, read_source
 from rulloss.study.definition import Study
 from tests.helpers import fleet_table, native_omni_text, series_table
 
@@ -25,8 +26,8 @@ def night_after(store, before, after, **options):
         {"unit": "pump", "time": ("hour",), "rul": "rul"} if "pump" in before else {"time": ("when",), "target": "load"}
     )
     before.write_csv(file)
-    source = Source("fleet" if "pump" in before else "series", str(file), "mine", **named | options)
-    datasets.save(store, *read_source(source, store, Places()))
+    request = Request("fleet" if "pump" in before else "series", str(file), "mine", **named | options)
+    datasets.save(store, *read_source(request, Reading(store)))
     after.write_csv(file)
     os.utime(file, (0, 0))
     return night(store, "mine")
@@ -110,16 +111,16 @@ def test_a_file_that_is_still_being_written_is_not_taken(store, monkeypatch):
 
 def test_omni_says_what_it_blanked_and_a_night_blanks_nothing(store, tmp_path):
     (file := tmp_path / "omni2_2020.dat").write_text(native_omni_text(2020, [400, 410, 420, 430]))
-    datasets.save(store, *read_source(source := Source("omni", str(file)), store, Places()))
+    datasets.save(store, *read_source(request := Request("omni", str(file)), Reading(store)))
     file.write_text(native_omni_text(2020, [400, 9999, 9999, 435, 440]))
-    [asked] = read_source(source, store, Places())
+    [asked] = read_source(request, Reading(store))
     assert (asked.rows["speed"].to_list(), asked.notes[1][:23]) == (
         [400, None, None, 435, 440],
         "blanked 2 stored values",
     )
-    gathered = night(store, "omni-latest")
-    assert gathered.staged[0].datasets[0].rows["speed"].to_list() == [400, 410, 420, 435, 440]
-    assert "lacks 2 stored values" in gathered.alerts["omni"]
+    at_night = Staged(request, Reading(store, wanted=("omni-latest",)), vet=True)
+    assert at_night.datasets[0].rows["speed"].to_list() == [400, 410, 420, 435, 440]
+    assert "lacks 2 stored values" in at_night.alerts[0]
 
 
 def test_a_damaged_dataset_is_read_again_if_it_is_built_in_and_else_left_out_of_the_night(store):

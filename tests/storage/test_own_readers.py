@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from rulloss.data.dataset import Source
+from rulloss.data.dataset import Request
 from rulloss.errors import UserError
 from rulloss.storage.readers import files, tables
-from rulloss.storage.sources import Places, read_source
+from rulloss.storage.sources.source import Reading, read_source
 from rulloss.storage.store import Store
 from tests.flows.commands import environment, rulloss
 from tests.helpers import fleet_table, series_table
@@ -25,7 +25,7 @@ def read(tmp_path):
     def read(content, options, file="data.csv", **more):
         content = content.write_csv() if isinstance(content, pl.DataFrame) else content
         (path := tmp_path / file).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_source(Source(path=str(path), **options | more), Store(tmp_path / "store"), Places())[0]
+        return read_source(Request(path=str(path), **options | more), Reading(Store(tmp_path / "store")))[0]
 
     return read
 
@@ -246,7 +246,7 @@ def test_input_past_a_limit_is_refused(read, monkeypatch, module, limit, value, 
 
 def test_real_fleets_and_series_give_their_published_figures(store, real_data):
     def read(kind, file, **options):
-        return read_source(Source(kind, str(real_data / "samples" / file), "name", **options), store, Places())[0]
+        return read_source(Request(kind, str(real_data / "samples" / file), "name", **options), Reading(store))[0]
 
     filters = {
         "unit": "Data_No",

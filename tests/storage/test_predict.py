@@ -5,11 +5,11 @@ import json
 import polars as pl
 import pytest
 
-from rulloss.data.dataset import Source
+from rulloss.data.dataset import Request
 from rulloss.fingerprint import digest
-from rulloss.storage import datasets, runs
-from rulloss.storage.sources import Places, read_source
-from tests.helpers import fleet_table, outcome_of, plan_of, printed, series_table
+from rulloss.storage import datasets, studies
+from rulloss.storage.sources.source import Reading, read_source
+from tests.helpers import executed, fleet_table, printed, series_table
 
 MODEL = """import torch, rulloss, bend
 print("loading")
@@ -31,20 +31,20 @@ def ingested(store, table, file):
         {"unit": "pump", "time": ("hour",), "rul": "rul"} if "pump" in table else {"time": ("when",), "target": "load"}
     )
     [dataset] = read_source(
-        Source("fleet" if "pump" in table else "series", str(file), "mine", **named), store, Places()
+        Request("fleet" if "pump" in table else "series", str(file), "mine", **named), Reading(store)
     )
     datasets.save(store, dataset)
     return dataset
 
 
 def stored_run(store, dataset, **study):
-    plan = plan_of(dataset, **{"settings": {"epochs": 30}} | study)
-    runs.save(store, plan, plan.runs[0], outcome_of(plan.runs[0]))
-    return plan.runs[0].run_id
+    study_id = executed(store, dataset, **{"settings": {"epochs": 30}} | study).study_id
+    return studies.results(store, study_id)["run_id"][0]
 
 
 def as_the_first_release_stored_it(store, run_id, **more):
-    about = {name: value for name, value in runs.about(store, run_id).items() if name not in ("seen", "witness")}
+    stored = json.loads((store.run(run_id) / "run.json").read_text())
+    about = {name: value for name, value in stored.items() if name not in ("seen", "witness")}
     (store.run(run_id) / "run.json").write_text(json.dumps(about | more))
 
 

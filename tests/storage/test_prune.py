@@ -5,6 +5,8 @@ from datetime import datetime
 
 import pytest
 
+from rulloss.records import Analysis, Recommendation, StudyState, Trial
+from rulloss.status import StudyStatus
 from rulloss.storage import reports, studies
 from rulloss.storage.prune import prune
 from tests.helpers import old_store, printed
@@ -16,21 +18,22 @@ def execute(store):
 
     def execute(*datasets, status="ok"):
         study_id = f"20200101-{len(store.study_ids()):06}-aaaaaa"
-        state = {"study_id": study_id, "name": "quick", "started_at": datetime(2020, 1, 1), "status": "completed"}
-        studies._set_state(store, state | {"warnings": []})
-        rows = [{"dataset": name, "variant": "default", "loss": "mse", "run_id": name + study_id} for name in datasets]
-        studies.add_results(store, study_id, [row | {"status": status, "seed": 0} for row in rows])
-        studies.save_analysis(store, study_id, {"recommendations": rows})
+        started, done = datetime(2020, 1, 1), StudyStatus.COMPLETED
+        studies.set_state(store, StudyState(study_id=study_id, name="quick", started_at=started, status=done))
+        rows = [Trial(dataset=name, run_id=name + study_id, loss="mse", seed=0, status=status) for name in datasets]
+        studies.add_results(store, study_id, rows)
+        advice = [Recommendation(dataset=name, metric="rmse", title="", loss="mse", advice="") for name in datasets]
+        studies.save_analysis(store, study_id, studies.tables_of(Analysis(recommendations=advice)))
         for row in rows:
-            store.run(row["run_id"]).mkdir()
-            os.utime(store.run(row["run_id"]), (0, 0))
+            store.run(row.run_id).mkdir()
+            os.utime(store.run(row.run_id), (0, 0))
         return study_id
 
     return execute
 
 
 def pruned(store, keep=5):
-    return sorted(each.state["study_id"] for each in prune(store, keep, 30, dry_run=False).executions)
+    return sorted(each.state.study_id for each in prune(store, keep, 30, dry_run=False).executions)
 
 
 def test_executions_count_for_each_dataset_though_they_share_a_name(store, execute):
@@ -48,9 +51,8 @@ def test_the_newest_sound_model_stays_however_many_later_executions_have_none(st
 
 def test_files_that_a_user_added_or_edited_stay(store, execute):
     study_id, with_notes = execute("pumps"), execute("pumps")
-    page = reports.save(
-        store, study_id, dict.fromkeys(["report.html", "tables/a.csv", "tables/b.tex", "figures/a.png"], b"")
-    )
+    page = reports.page_of(store, study_id)
+    reports.save(store, study_id, dict.fromkeys(["report.html", "tables/a.csv", "tables/b.tex", "figures/a.png"], b""))
     own = [page.with_name("notes.txt"), page.parent / "tables/b.tex", page.parent / "tables/mine.csv"]
     own += [store.study(with_notes) / "notes.txt", store.root / "runs" / "notes.txt"]
     for file in own:

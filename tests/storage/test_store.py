@@ -5,13 +5,14 @@ import polars as pl
 import pytest
 from markdown_it import MarkdownIt
 
-from rulloss.data.simulation import simulated
+from rulloss.data.dataset import Request
 from rulloss.errors import UserError
 from rulloss.flows.cli import main
 from rulloss.report.formats import markdown_text
 from rulloss.storage import datasets
 from rulloss.storage.catalog import connect, open_store
 from rulloss.storage.schema import VIEWS
+from rulloss.storage.sources.source import Reading, read_source
 from rulloss.storage.store import Store
 from tests.helpers import blocks, old_store, plan_of, query
 from tests.reference import DOCS
@@ -89,7 +90,8 @@ def test_predict_refuses_records_that_the_model_cannot_judge(old, tmp_path, caps
 
 @pytest.mark.parametrize("name", ["simulated-fleet", "simulated-wind"])
 def test_a_dataset_gives_the_same_runs_before_and_after_it_is_stored(store, name):
-    datasets.save(store, fresh := simulated(name))
+    [fresh] = read_source(Request("simulated", name=name), Reading(store))
+    datasets.save(store, fresh)
     assert plan_of(fresh).runs[0].run_id == plan_of(datasets.load(store, name)).runs[0].run_id
 
 

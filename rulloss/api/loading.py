@@ -1,0 +1,24 @@
+"""Using a trained model. This loads neither Prefect nor Dask."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from rulloss.api.context import Folder, store_at
+from rulloss.engine.predictor import Predictor, find_predictor, from_folder
+from rulloss.plugins.loading import load_plugins
+
+Plugins = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def plugin_files(plugin: Plugins) -> list[Path]:
+    return [Path(each).absolute() for each in ([plugin] if isinstance(plugin, str | os.PathLike) else plugin)]
+
+
+def load(model: str | os.PathLike[str], /, *, plugin: Plugins = (), store: Folder = None) -> Predictor:
+    """A dataset's recommended model, a run by its id, or a saved model's folder.
+
+    Where a dataset and a folder have one name, that name means the dataset, and a `Path` or "./name" the folder.
+    """
+    load_plugins(plugin_files(plugin))
+    return find_predictor(store_at(store), model) if isinstance(model, str) else from_folder(Path(model))

@@ -1,0 +1,108 @@
+"""Which units or steps train, validate and test. A splitter yields indices, and knows nothing else."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy import ndarray
+
+from rulloss.definitions import Definition, enter, facts_of, register_of
+from rulloss.errors import UserError, unknown
+
+FOLDS = 5
+SPLITTERS: dict[str, Definition] = register_of("splitter")
+_NONE = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Items:
+    """What is split: a fleet's units, or a series' steps in order of time."""
+
+    names: ndarray
+    """A unit's id, or a step's time."""
+    part: ndarray
+    """Where the dataset itself puts each: train, validation or test."""
+    labelled: ndarray
+    """Whether the unit's failure, or the step's value, is known."""
+
+    def of(self, part: str) -> ndarray:
+        return np.flatnonzero(self.part == part)
+
+
+class Split(NamedTuple):
+    """The items of one fit."""
+
+    train: ndarray
+    validation: ndarray
+    test: ndarray
+
+
+SplitterFunction = TypeVar("SplitterFunction", bound=Callable[[Items], Iterable[Any]])
+
+
+def splitter(function: SplitterFunction) -> SplitterFunction:
+    """Register `function(items)`, which yields the training, validation and test indices of each fit of a run."""
+    enter(SPLITTERS, Definition(**facts_of(function)))
+    return function
+
+
+def _dealt(labelled: ndarray) -> ndarray:
+    """A fixed shuffled rank for each unit, failed ones first, so that any even deal gives each part its failures."""
+    return np.argsort(np.lexsort((np.random.default_rng(0).permutation(len(labelled)), ~labelled)))
+
+
+@splitter
+def given(items: Items) -> Iterator[Split]:
+    """The dataset's own test units, or a series' three periods."""
+    yield Split(items.of("train"), items.of("validation"), items.of("test"))
+
+
+@splitter
+def unit_folds(items: Items) -> Iterator[Split]:
+    """Five folds of a fleet's training units, so that every failed one is scored once."""
+    units = items.of("train")
+    fold = _dealt(items.labelled[units]) % FOLDS
+    for index in range(FOLDS):
+        yield Split(units[fold != index], _NONE, units[fold == index])
+
+
+def with_holdout(split: Split, items: Items, share: float) -> Split:
+    """With that share of its training units for validation, unless it has some already."""
+    if len(split.validation) or not share:
+        return split
+    evenly_spread = np.diff(np.ceil(np.arange(len(split.train) + 1) * share - 1e-9)) > 0
+    held = evenly_spread[_dealt(items.labelled[split.train])]
+    return Split(split.train[~held], split.train[held], split.test)
+
+
+def find_splitter(name: str) -> Definition:
+    if name not in SPLITTERS:
+        raise unknown("splitter", name, SPLITTERS)
+    return SPLITTERS[name]
+
+
+def _indices(given: Any, items: Items) -> ndarray:
+    """A mask does as well."""
+    return np.unique(np.arange(len(items.part))[np.asarray(given)]) if len(given) else _NONE
+
+
+def splits_of(name: str, items: Items, dataset: str) -> list[Split]:
+    """Refuses those that would let the answers leak into a model."""
+    culprit, function = f"On {dataset}, the splitter {name}", find_splitter(name).function
+    try:
+        splits = [Split(*(_indices(each, items) for each in parts)) for parts in function(items)]
+    except Exception as error:
+        raise UserError(
+            f"{culprit} failed: {type(error).__name__}: {error}. It must yield training, validation and test indices."
+        ) from None
+    if not splits or not all(items.labelled[each].any() for split in splits for each in (split.train, split.test)):
+        raise UserError(f"{culprit} leaves a fit with nothing to train on, or nothing to be scored on.")
+    for split in splits:
+        if np.bincount(np.concatenate(split)).max() > 1:
+            raise UserError(f"{culprit} puts one unit or step in two parts of a fit.")
+        if (items.part[np.concatenate(split[:2])] == "test").any():
+            raise UserError(f"{culprit} trains or validates on the dataset's test set, which must decide nothing.")
+    if np.bincount(np.concatenate([split.test for split in splits])).max() > 1:
+        raise UserError(f"{culprit} tests one unit or step in two fits, so that it would count twice.")
+    return splits

@@ -1,0 +1,71 @@
+"""Text for a terminal or a notebook. Markup is off throughout, so that a user's text stays text."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rulloss.wording import number
+
+if TYPE_CHECKING:
+    from rulloss.report.findings import Findings
+
+MAX_SECTIONS = 8
+WARNING = "bold yellow"
+_STYLES = {"better": "bold blue", "worse": "bold red", "unstable": "bold red", "undecided": "dim"}
+
+
+def plain_console(**options: Any) -> Console:
+    return Console(markup=False, highlight=False, emoji=False, **options)
+
+
+def printable(text: object) -> str:
+    """Without the control characters by which a file's text could drive the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", str(text))
+
+
+def grid(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(Text(printable(column)), overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
+    return table
+
+
+def _cell(value: float | None, difference: float | None, base: float | None, verdict: str | None) -> Text:
+    change = f" {difference / abs(base):+6.1%}" if difference is not None and base else ""
+    return Text.assemble(number(value) + change, (f" {verdict}", _STYLES.get(verdict or "", "")))
+
+
+def _verdict_grid(found: "Findings") -> Table:
+    """For one dataset and variant."""
+    metrics = dict(found["recommendations"].select("metric", "title").rows())
+    columns = "loss", "metric", "value", "difference", "baseline_value", "verdict"
+    contrasts = found["comparisons"].filter(factor="loss").select(columns).rows()
+    cells = {(loss, metric): _cell(*rest) for loss, metric, *rest in contrasts}
+    rows = [
+        [mean["loss"], *(cells.get((mean["loss"], name)) or number(mean.get(f"{name}_mean")) for name in metrics)]
+        for mean in found["summary"].iter_rows(named=True)
+    ]
+    return grid(["loss", *metrics.values()], rows)
+
+
+def verdicts(found: "Findings") -> Iterator[RenderableType]:
+    """What changed, and then for each dataset and variant a short table and the recommendation."""
+    from rulloss.report.findings import advice
+
+    for dataset, change in found["changes"].select("dataset", "change").head(12).rows():
+        yield Text(printable(f"{dataset}: {change}" if dataset else change))
+    sections = advice(found)
+    for (dataset, variant), title, points in sections[:MAX_SECTIONS]:
+        yield Text(f"\n{printable(title)}", "bold")
+        yield _verdict_grid(found.of(dataset=dataset, variant=variant))
+        for term, text in points:
+            yield Text.assemble((f"{printable(term)}: ", "bold"), printable(text))
+    if len(sections) > MAX_SECTIONS:
+        yield Text(f"\nThe report has {len(sections) - MAX_SECTIONS} more.")

@@ -1,0 +1,25 @@
+"""Any loss can serve as a metric: its mean, as a cost."""
+
+from numpy import ndarray
+from torch import from_numpy
+
+from rulloss.data.sequences import Answers
+from rulloss.errors import unknown
+from rulloss.losses.loss import LOSSES, find_loss
+from rulloss.scoring.metrics import METRICS, Metric, Score, mean
+
+
+def find_metric(name: str) -> Metric:
+    """A metric by its name, or any loss by its label."""
+    if name in METRICS:
+        return METRICS[name]
+    if name.partition(":")[0] not in LOSSES:
+        raise unknown("metric", name, dict.fromkeys([*METRICS, *LOSSES]))
+    loss = find_loss(name)
+
+    def cost(answers: Answers, prediction: ndarray) -> Score:
+        values = loss.bound(answers.scale)(from_numpy(prediction), from_numpy(answers.truth.copy()))
+        return mean(answers, values.numpy(force=True))
+
+    scope = "fleet" if loss.definition.rul_only else "any"
+    return Metric(loss.label, cost, f"{loss.label} cost", loss.definition.description, "lower", scope, False)

@@ -1,0 +1,7 @@
+"""Where datasets come from. Every file in this folder registers its own sources."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
