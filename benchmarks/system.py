@@ -1,11 +1,13 @@
 """Wall time and memory of whole commands.
 
-python -m benchmarks.system --data FOLDER [quick] [cmapss] [workers] [runs] [rows] [compare]
+python -m benchmarks.system --data FOLDER [quick] [cmapss] [workers] [runs] [rows] [compare] [python]
 """
 
 import argparse
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -117,8 +119,14 @@ def compare(store: Path, _: Path) -> None:
         )
 
 
+def python(store: Path, data: Path) -> None:
+    """In new processes that have imported torch, as a notebook has. A first call also imports the rest."""
+    for stage in ("new", "stored"):
+        subprocess.run([sys.executable, "-m", "benchmarks.calls", store, data, stage], check=True)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (quick, cmapss, workers, runs, rows, compare)}
+    parts = {part.__name__: part for part in (quick, cmapss, workers, runs, rows, compare, python)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -53,7 +53,8 @@ def __getattr__(name: str) -> Any:
     if name == "losses":
         return import_module("rulloss.losses")
     if name in _HOMES:
-        return getattr(import_module(f"rulloss.{_HOMES[name]}"), name)
+        with import_module("rulloss.api.context").python_untouched():
+            return getattr(import_module(f"rulloss.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'rulloss' has no attribute {name!r}")
 
 

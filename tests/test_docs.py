@@ -2,15 +2,18 @@ import re
 import shlex
 from dataclasses import fields
 
+import polars as pl
 import pytest
 
+from rulloss.engine.order import Order
 from rulloss.flows.cli import app
 from rulloss.records import SETTINGS
+from rulloss.storage.sources.source import Places
 from rulloss.study.definition import Claim, Study, load_study
 from rulloss.study.plan import check_study
 from rulloss.study.variants import Choices
 from rulloss.training.recipe import Recipe
-from tests.helpers import blocks, plan_of, result_of, small_fleet
+from tests.helpers import InProcess, blocks, fleet_table, plan_of, result_of, small_fleet
 from tests.reference import DOCS, pages
 
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -51,9 +54,20 @@ def test_the_example_studies_are_sound(text, tmp_path):
 
 
 def test_the_example_plugin_trains_and_the_example_loop_runs(tmp_path):
-    plugin, loop = blocks(DOCS / "extending.md", "python")
+    plugin, _, _, loop = blocks(DOCS / "extending.md", "python")
     (file := tmp_path / "mine.py").write_text(plugin)
     plan = plan_of(small_fleet(), plugins=[file], losses=["dead_zone:width=3"], settings={"model": "Gru", "epochs": 12})
     assert result_of(plan.runs[0]).status == "ok"
     exec(loop, names := {})
     assert names["loss"].item() == 25
+
+
+def test_the_example_source_and_splitter_give_a_run_of_two_fits(store, monkeypatch):
+    pumps = fleet_table().with_columns(
+        pump=pl.col("site").str.to_uppercase() + pl.col("pump"), broke=pl.col("rul") == 0
+    )
+    monkeypatch.setattr(pl, "read_database_uri", lambda *_: pumps.drop("rul"))
+    for text in blocks(DOCS / "extending.md", "python")[1:3]:
+        exec(text, {})
+    study = Study(name="s", datasets=["plant"], settings={"splitter": "by_site"})
+    assert Order(study, store, Places(), InProcess()).plan.runs[0].group.prepared.problem.folds == 2

@@ -23,20 +23,28 @@ def data_and_offline(data: Folder, offline: bool | None) -> tuple[Path | None, b
 
 
 @contextmanager
-def caller_untouched() -> Iterator[None]:
-    """Dask sets variables for its workers in the environment, planning times one thread, and a user's code may draw."""
-    import numpy as np
-    import torch
-
-    variables, threads = dict(os.environ), torch.get_num_threads()
-    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+def python_untouched() -> Iterator[None]:
+    """Polars and Dask set variables in the environment, and Dask draws random numbers, even when they are imported."""
+    variables, state = dict(os.environ), random.getstate()
     try:
-        with torch.random.fork_rng(devices=[]):
-            yield
+        yield
     finally:
         for name in os.environ.keys() - variables.keys():
             del os.environ[name]
         os.environ.update(variables)
+        random.setstate(state)
+
+
+@contextmanager
+def caller_untouched() -> Iterator[None]:
+    """Planning also times one thread of torch, and a user's code may draw from NumPy's or torch's numbers."""
+    import numpy as np
+    import torch
+
+    threads, state = torch.get_num_threads(), np.random.get_state()  # noqa: NPY002
+    try:
+        with python_untouched(), torch.random.fork_rng(devices=[]):
+            yield
+    finally:
         torch.set_num_threads(threads)
-        random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002
+        np.random.set_state(state)  # noqa: NPY002

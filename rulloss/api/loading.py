@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from rulloss.api.context import Folder, store_at
+from rulloss.api.context import Folder, caller_untouched, store_at
 from rulloss.engine.predictor import Predictor, find_predictor, from_folder
 from rulloss.plugins.loading import load_plugins
 
@@ -20,5 +20,6 @@ def load(model: str | os.PathLike[str], /, *, plugin: Plugins = (), store: Folde
 
     Where a dataset and a folder have one name, that name means the dataset, and a `Path` or "./name" the folder.
     """
-    load_plugins(plugin_files(plugin))
-    return find_predictor(store_at(store), model) if isinstance(model, str) else from_folder(Path(model))
+    with caller_untouched():
+        load_plugins(plugin_files(plugin))
+        return find_predictor(store_at(store), model) if isinstance(model, str) else from_folder(Path(model))

@@ -67,14 +67,18 @@ def _name_of(given: Named, what: str) -> str:
     return given.__name__
 
 
+def _several(given: Any) -> Iterable[Any]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def _labels(given: Named | Iterable[Named], what: str) -> str:
-    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return ",".join(_name_of(each, what) for each in several)
+    if hasattr(given, "columns"):
+        raise UserError("A study takes a dataset's name. Store the frame under one with rulloss.ingest first.")
+    return ",".join(_name_of(each, what) for each in _several(given))
 
 
 def _values(name: str, given: Any) -> list[Value]:
-    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    values = [each.item() if isinstance(each, np.generic) else each for each in several]
+    values = [each.item() if isinstance(each, np.generic) else each for each in _several(given)]
     if name in ("model", "splitter"):
         return [_name_of(each, name) for each in values]
     if not values or not all(isinstance(each, bool | int | float | str) for each in values):
@@ -116,6 +120,8 @@ def run(
     source may be given as the function or class itself. Any other keyword is a setting, such as `epochs=20`, and a
     list sweeps it.
     """
+    if not isinstance(study, str | os.PathLike | Mapping):
+        raise UserError('A study is a name, a TOML file or a dict. For data, write datasets=["NAME"].')
     with caller_untouched():
         fixed = {key: [value] for key, value in parse_all(set).items()}
         if twice := fixed.keys() & settings.keys():
@@ -124,9 +130,7 @@ def run(
             name=name,
             datasets=_labels(datasets, "source"),
             losses=_labels(losses, "loss"),
-            seeds=",".join(map(str, seeds))
-            if isinstance(seeds, Iterable) and not isinstance(seeds, str)
-            else str(seeds),
+            seeds=",".join(map(str, _several(seeds))),
             metrics=_labels(metrics, "loss"),
             settings=fixed | {key: _values(key, value) for key, value in settings.items() if value is not None},
             plugins=plugin_files(plugin),

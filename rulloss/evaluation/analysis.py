@@ -5,7 +5,7 @@ from dataclasses import replace
 from rulloss.evaluation import claims, comparisons, distribution, recommendations, settings, stability
 from rulloss.evaluation.results import Trials, compared_metrics, score_all, stored_values
 from rulloss.evaluation.shapes import shape_of
-from rulloss.evaluation.trials import Arms, summary
+from rulloss.evaluation.trials import Arms, finished, summary
 from rulloss.losses.loss import find_loss
 from rulloss.records import Analysis, Baseline, StudyDataset
 from rulloss.scoring.metrics import METRICS, Metric
@@ -27,7 +27,9 @@ def _add_group(analysis: Analysis, plan: Plan, group: Group, arms: Arms, metrics
     else:
         skill = recommendations.has_skill(arms, "validation_rmse", prepared.constant_validation_rmse)
     analysis.baselines += group.placed(Baseline(baseline=n, metrics=stored_values(s)) for n, s in simple.items())
-    analysis.leans += group.placed(distribution.lean(find_loss(loss), prepared, arms) for loss in arms)
+    analysis.leans += group.placed(
+        distribution.lean(find_loss(loss), prepared, arms) for loss in arms if finished(arms[loss])
+    )
     analysis.recommendations += group.placed(
         recommendations.recommend(
             arms, baseline, metric, compared, {n: s[metric.name].value for n, s in simple.items()}, skill
@@ -56,7 +58,8 @@ def _add_dataset(analysis: Analysis, plan: Plan, name: str, trials: Trials) -> N
         )
     )
     analysis.distributions.append(replace(distribution.described(targets), dataset=name))
-    for label in dict.fromkeys(loss for group in groups for loss in trials[group]):
+    # A loss that crashed every run would crash here too.
+    for label in dict.fromkeys(loss for group in groups for loss, arm in trials[group].items() if finished(arm)):
         points = shape_of(find_loss(label), problem.scale, float(targets.min()), float(targets.max()), problem.cap)
         analysis.loss_shapes += [replace(point, dataset=name) for point in points]
 

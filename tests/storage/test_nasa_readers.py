@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from benchmarks import nasa
 from rulloss.data.dataset import Request
 from rulloss.data.fleet import prepare_fleet
 from rulloss.data.sequences import Preparing
@@ -245,3 +246,9 @@ def test_an_omniweb_page_is_read_by_its_labels(store, tmp_path):
         (datetime(2024, 2, 29, 0), 450),
         (datetime(2024, 2, 29, 1), None),
     ]
+
+
+def test_the_benchmarks_reading_of_fd002_gives_the_inputs_of_a_study(real_data, store):
+    stored = ingest(store, "cmapss", real_data, subset="FD002")
+    ours = prepare_fleet(SOURCES["cmapss"].for_study(stored, "FD002"), Preparing()).problem.fold(0)
+    assert np.array_equal(nasa.problem(real_data, "FD002")[0].fold(0).test.inputs, ours.test.inputs)

@@ -1,0 +1,108 @@
+"""A store that the first release wrote, with a fleet, a series and NASA's data, is the same store today."""
+
+import io
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import duckdb
+import pytest
+
+import rulloss
+from rulloss.storage.store import Store
+from tests.flows.commands import PATIENCE, environment
+from tests.helpers import fleet_table, printed, series_table
+
+pytestmark = pytest.mark.xdist_group("own")
+RELEASE = "16094b6"
+STUDY = {"datasets": "pumps,grid,FD001,omni", "losses": "mse,huber", "seeds": "0", "epochs": 12}
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory, real_data, service):
+    """Its store, the rows of its views, and for each dataset a run, a file and what the release predicts for that."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=Path(__file__).parents[2], capture_output=True)
+    if archive.returncode:
+        pytest.skip("the first release is not in this checkout's history")
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as code:
+        code.extractall(folder / "code", filter="data")
+    store = Store(folder / "store")
+    env = environment(store, PYTHONPATH=str(folder / "code"), RULLOSS_DATA=str(real_data), **service.variables)
+
+    def command(*arguments):
+        main = [sys.executable, "-P", "-c", "import sys; from flows.cli import main; sys.exit(main())"]
+        return subprocess.check_output([*main, *map(str, arguments)], env=env, cwd=folder, text=True, timeout=PATIENCE)
+
+    files = {
+        "pumps": folder / "pumps.csv",
+        "grid": folder / "grid.csv",
+        "FD001": real_data / "cmapss/test_FD001.txt.gz",
+    }
+    files["omni"] = real_data / "samples/omni_years/omni2_2015.dat.gz"
+    fleet_table().write_csv(files["pumps"])
+    series_table().write_csv(files["grid"])
+    command("ingest", "fleet", files["pumps"], "--name", "pumps", "--unit", "pump", "--time", "hour", "--rul", "rul")
+    command("ingest", "series", files["grid"], "--name", "grid", "--time", "when", "--target", "load")
+    command("run", *(f"--{name}={value}" for name, value in STUDY.items()))
+    with duckdb.connect(shutil.copy(store.catalog, folder), read_only=True) as database:
+        views = {
+            name: database.sql(f"FROM {name} ORDER BY ALL").pl() for (name,) in database.sql("SHOW TABLES").fetchall()
+        }
+    runs = dict(views["results"].filter(loss="mse").select("dataset", "run_id").rows())
+    return (
+        store,
+        views,
+        {name: (runs[name], file, command("predict", runs[name], file)) for name, file in files.items()},
+    )
+
+
+def test_every_view_has_the_same_rows(released):
+    store, views, _ = released
+    assert len(views) > 20
+    for name, rows in views.items():
+        columns = ", ".join(f'"{each}"' for each in rows.columns)
+        assert rulloss.sql(f"SELECT {columns} FROM {name} ORDER BY ALL", store=store.root).equals(rows), name
+
+
+@pytest.mark.parametrize("dataset", ["pumps", "grid", "FD001", "omni"])
+def test_its_models_predict_the_same_also_once_saved(released, dataset, capsys, tmp_path):
+    store, _, predicted = released
+    run_id, file, expected = predicted[dataset]
+    assert printed(capsys, store, "predict", run_id, file).out == expected
+    saved = rulloss.load(run_id, store=store.root).save(tmp_path / "model")
+    assert printed(capsys, store, "predict", saved, file).out == expected
+
+
+@pytest.fixture(scope="module")
+def trained_today(released, tmp_path_factory):
+    store = shutil.copytree(released[0].root, tmp_path_factory.mktemp("today") / "store")
+    return store, rulloss.run(store=store, device="cpu", **STUDY)
+
+
+def test_the_same_study_gives_the_same_bits_today(released, trained_today):
+    store, study = trained_today
+    steps = "SELECT dataset, loss, unit, step, prediction FROM trajectories JOIN results USING (run_id) WHERE study_id"
+    then, now = (rulloss.sql(f"{steps} {relation} '{study.id}' ORDER BY ALL", store=store) for relation in "<=")
+    assert (len(now), now.equals(then)) == (len(released[1]["trajectories"]), True)
+
+
+def test_predict_on_nasas_own_test_data_gives_the_stored_predictions(released, trained_today):
+    store = trained_today[0]
+
+    def stored(model):
+        return rulloss.sql(f"FROM predictions WHERE run_id = '{model.run_id}' ORDER BY step", store=store)
+
+    engines = rulloss.load("FD001", store=store)
+    both = engines.predict(released[2]["FD001"][1]).join(stored(engines), ["unit", "step"])
+    assert (len(both), both["prediction"].to_list()) == (100, pytest.approx(both["prediction_right"], abs=1e-3))
+
+    wind = rulloss.load("omni", store=store)
+    hours = rulloss.sql("FROM omni WHERE time BETWEEN '2011-01-01' AND '2021-08-30 23:00'", store=store)
+    # But for the first three, where the stored run had not read the steps before the test period.
+    both = stored(wind)[3:].join(wind.predict(hours, every_step=True), left_on="timestamp", right_on="time")
+    assert len(both) > 18_000
+    assert (both["prediction"] - both["prediction_right"]).abs().max() < 0.01
+    assert wind.predict(hours)["time"].dt.strftime("%F").unique().to_list() == ["2021-08-31"]
