@@ -53,8 +53,7 @@ def __getattr__(name: str) -> Any:
     if name == "losses":
         return import_module("rulloss.losses")
     if name in _HOMES:
-        with import_module("rulloss.api.context").python_untouched():
-            return getattr(import_module(f"rulloss.{_HOMES[name]}"), name)
+        return getattr(import_module("rulloss.api.context").imported(f"rulloss.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'rulloss' has no attribute {name!r}")
 
 

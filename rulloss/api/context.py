@@ -1,10 +1,13 @@
 """Where a call's store and data are, and leaving the caller's process as it was."""
 
+import gc
 import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from rulloss.storage.store import Store
 
@@ -48,3 +51,15 @@ def caller_untouched() -> Iterator[None]:
     finally:
         torch.set_num_threads(threads)
         np.random.set_state(state)  # noqa: NPY002
+
+
+def imported(module: str) -> ModuleType:
+    """torch and Dask make very many lasting objects, and collecting among them takes a third of their import."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with python_untouched():
+            return import_module(module)
+    finally:
+        if collecting:
+            gc.enable()

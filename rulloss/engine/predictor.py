@@ -4,10 +4,11 @@ import json
 import os
 import shutil
 import tempfile
+import threading
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -27,7 +28,8 @@ from rulloss.storage.requests import several
 from rulloss.storage.runs import RunFile
 from rulloss.storage.sources.source import SOURCES
 from rulloss.storage.store import Store
-from rulloss.training.applying import outputs_of, witness_of
+from rulloss.training.applying import outputs_of, restored, witness_of
+from rulloss.training.stack import Stack
 
 SAVED_FORMAT = 1
 _ABOUT, _HELD_OUT = "model.json", "held_out.parquet"
@@ -57,7 +59,7 @@ def _model_of(about: RunFile, weights: list[dict[str, Tensor]]) -> Model:
     )
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Predictor:
     run_id: str
     _about: RunFile
@@ -65,7 +67,10 @@ class Predictor:
     _weights: list[dict[str, Tensor]]
     _held_out: pl.DataFrame
     """The unit, truth and prediction of each scored step."""
-    _lives: pl.DataFrame | None = field(default=None)
+    _lives: pl.DataFrame | None = None
+    _stacks: dict[int, Stack] = field(default_factory=dict, init=False)
+    _applying: ClassVar = threading.Lock()
+    """A module is switched to evaluation while it predicts, and torch's random numbers belong to the process."""
 
     @property
     def dataset(self) -> str:
@@ -81,7 +86,10 @@ class Predictor:
 
     def _apply(self, fold: int, inputs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         about, weights = self._about, self._weights[fold]
-        output = outputs_of(self._model, about.model_settings, about.seed, weights, inputs, lengths)
+        with self._applying:
+            if fold not in self._stacks:
+                self._stacks[fold] = restored(self._model, about.model_settings, about.seed, weights, inputs.shape[1])
+            output = outputs_of(self._stacks[fold], inputs, lengths)
         scaled = weights["target.centre"].addcmul(output, weights["target.spread"])
         prediction = scaled.numpy().astype(np.float64) * about.scale
         return prediction if about.cap is None else prediction.clip(0, about.cap)

@@ -14,14 +14,18 @@ WITNESS_STEPS = 300
 
 
 @torch.random.fork_rng(devices=[])
-def outputs_of(
-    model: Model, settings: Settings, seed: int, weights: dict[str, Tensor], inputs: np.ndarray, lengths: np.ndarray
-) -> Tensor:
-    """At each step, in standard deviations of the target."""
+def restored(model: Model, settings: Settings, seed: int, weights: dict[str, Tensor], n_inputs: int) -> Stack:
     # What a model draws when it is built and does not train, such as a permutation, is not among its weights.
     torch.default_generator.manual_seed(seed)
-    stack = Stack([model.function(inputs.shape[1], **settings)], "cpu")
+    stack = Stack([model.function(n_inputs, **settings)], "cpu")
     stack.load(0, weights)
+    return stack
+
+
+@torch.random.fork_rng(devices=[])
+def outputs_of(stack: Stack, inputs: np.ndarray, lengths: np.ndarray) -> Tensor:
+    """At each step, in standard deviations of the target. A model that draws even now draws the same each time."""
+    torch.default_generator.manual_seed(0)
     return stack.predict(Sequences(inputs, np.full(len(inputs), np.nan), lengths))[0]
 
 
@@ -31,4 +35,5 @@ def witness_of(
     """The outputs for fixed inputs. By them `predict` tells whether a user's code is still the model that trained."""
     # NumPy keeps the numbers of this generator the same in every version.
     inputs = np.random.RandomState(0).normal(size=shape).astype(np.float32)
-    return outputs_of(model, settings, seed, weights, inputs, np.array(shape[:1])).double().numpy().round(6).tolist()
+    stack = restored(model, settings, seed, weights, shape[1])
+    return outputs_of(stack, inputs, np.array(shape[:1])).double().numpy().round(6).tolist()

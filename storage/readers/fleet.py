@@ -48,13 +48,17 @@ def unit_rows(numbers: Numbers, request: Request, columns: list[pl.Series]) -> t
     times = read_time(numbers, request.time, request.date_format)
     unit, dated = _whole(filled(table.column(request.unit), table)), times.dtype.is_temporal()
     rows = pl.DataFrame([unit.alias("unit"), as_number(times).alias("time"), *columns])
-    # With no column for the target, two rows for one moment can only be judged by their readings.
-    readings = [
-        c.name
-        for c in columns
-        if (c.name.startswith(INPUT) and c.n_unique() < len(c)) or (c.dtype == pl.Float64 and (c % 1 != 0).any())
-    ]
-    must_agree = ["rul"] if "rul" in rows.columns else [*dict.fromkeys([*readings, *({"flag"} & set(rows.columns))])]
+
+    def must_agree() -> list[str]:
+        """With no column for the target, two rows for one moment can only be judged by their readings."""
+        if "rul" in rows.columns:
+            return ["rul"]
+        readings = (
+            c.name
+            for c in columns
+            if (c.name.startswith(INPUT) and c.n_unique() < len(c)) or (c.dtype == pl.Float64 and (c % 1 != 0).any())
+        )
+        return [*dict.fromkeys([*readings, *({"flag"} & set(rows.columns))])]
 
     def where(row: dict) -> str:
         return f"{table.name}: unit '{row['unit']}' at {records.shown(row['time'], dated)}"

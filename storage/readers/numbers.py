@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+import numpy as np
 import polars as pl
 
 from rulloss.errors import UserError
@@ -78,13 +79,14 @@ class Numbers:
         return f"{self.table.name}, data row {row + 1}, column '{cells.name}': '{str(cells[row])[:60]}'"
 
     def _checked(self, cells: pl.Series, values: pl.Series) -> pl.Series:
+        sizes = np.abs(values.to_numpy())
+        if np.count_nonzero(sizes < 1e30) == cells.count():
+            return values
         bad = (cells.is_not_null() & ~(values.abs() < 1e30).fill_null(False)).arg_true()
-        if len(bad):
-            mend = "Mend that cell, or name the word with --missing."
-            if len(bad) > 1:
-                mend = f"{len(bad):,} cells are like it. Check the column, mend them, or name the word with --missing."
-            raise UserError(f"{self._place(cells, bad[0])} is not a finite number. {mend}")
-        return values
+        mend = "Mend that cell, or name the word with --missing."
+        if len(bad) > 1:
+            mend = f"{len(bad):,} cells are like it. Check the column, mend them, or name the word with --missing."
+        raise UserError(f"{self._place(cells, bad[0])} is not a finite number. {mend}")
 
     def of(self, name: str) -> pl.Series:
         cells = _known(self.table.column(name))

@@ -57,16 +57,19 @@ def shown(time: float, dated: bool) -> str:
 
 
 def without_repeats(
-    rows: pl.DataFrame, keys: list[str], must_agree: list[str], rule: str, where: Callable[[dict], str]
+    rows: pl.DataFrame, keys: list[str], must_agree: Callable[[], list[str]], rule: str, where: Callable[[dict], str]
 ) -> tuple[pl.DataFrame, int]:
-    """One row for each key, sorted by the keys, and how many were merged away. `rule` is --duplicates."""
+    """One row for each key, sorted by the keys, and how many were merged away. `rule` is --duplicates.
+
+    The columns that must agree are asked for only if there are repeats.
+    """
     repeated = rows.select(pl.struct(keys).is_duplicated()).to_series()
     if not repeated.any():
         return rows.sort(keys), 0
     groups = rows.filter(repeated).group_by(keys, maintain_order=True)
-    if not rule and must_agree:
-        differ = groups.agg(pl.col(name).drop_nulls().n_unique() > 1 for name in must_agree)
-        if len(clashes := differ.filter(pl.any_horizontal(must_agree)).sort(keys)):
+    if not rule and (columns := must_agree()):
+        differ = groups.agg(pl.col(name).drop_nulls().n_unique() > 1 for name in columns)
+        if len(clashes := differ.filter(pl.any_horizontal(columns)).sort(keys)):
             raise UserError(
                 f"{where(clashes.row(0, named=True))} has repeated rows that disagree ({len(clashes):,} such "
                 "times in all). "

@@ -52,7 +52,7 @@ def timed_rows(
     rows, merged = records.without_repeats(
         rows,
         ["place"],
-        ["target"],
+        lambda: ["target"],
         request.duplicates,
         lambda row: f"{file}: {records.shown(first + row['place'] * step, dated)}",
     )
