@@ -60,6 +60,8 @@ def _accepted(name: str, value: Any) -> Any:
 
 def request_of(kind: str, data: Any, /, **options: Any) -> tuple[Request, dict[str, Given]]:
     """With the data itself if any of it is a frame. Such a request has no paths, and can't be read again."""
+    if not isinstance(kind, str):
+        raise UserError(f"Name the kind of data first: {', '.join(OPTIONS)}.")
     if kind not in OPTIONS:
         raise unknown("kind of data", kind, OPTIONS)
     options = {name: v for name, v in options.items() if v is not None and not (isinstance(v, str) and not v)}

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from dask.system import CPU_COUNT
@@ -100,9 +100,12 @@ class DaskMachines:
 
     @contextmanager
     def started(self, workers: int) -> Iterator[Workers]:
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        with cluster.remote(self.scheduler) if self.scheduler else cluster.local(workers, bool(self.usable)) as client:
-            trainers = Workers(client, self.gpus, standing=bool(self.scheduler))
+        logger = logging.getLogger("distributed")
+        with ExitStack() as stack:
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+            joined = cluster.remote(self.scheduler) if self.scheduler else cluster.local(workers, bool(self.usable))
+            trainers = Workers(stack.enter_context(joined), self.gpus, standing=bool(self.scheduler))
             try:
                 yield trainers
             finally:

@@ -44,9 +44,11 @@ def caller_untouched() -> Iterator[None]:
     import numpy as np
     import torch
 
+    from rulloss.training.applying import as_in_training
+
     threads, state = torch.get_num_threads(), np.random.get_state()  # noqa: NPY002
     try:
-        with python_untouched(), torch.random.fork_rng(devices=[]):
+        with python_untouched(), as_in_training():
             yield
     finally:
         torch.set_num_threads(threads)

@@ -8,11 +8,12 @@ from rulloss.api.context import Folder, caller_untouched, store_at
 from rulloss.engine.predictor import Predictor, find_predictor, from_folder
 from rulloss.plugins.loading import load_plugins
 
-Plugins = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Plugins = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 
 
 def plugin_files(plugin: Plugins) -> list[Path]:
-    return [Path(each).absolute() for each in ([plugin] if isinstance(plugin, str | os.PathLike) else plugin)]
+    files = [plugin] if isinstance(plugin, str | os.PathLike) else plugin or []
+    return [Path(each).expanduser().absolute() for each in files]
 
 
 def load(model: str | os.PathLike[str], /, *, plugin: Plugins = (), store: Folder = None) -> Predictor:

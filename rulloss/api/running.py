@@ -6,31 +6,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal, overload
 
-import numpy as np
-
 from rulloss.api.context import Folder, caller_untouched, data_and_offline, store_at
 from rulloss.api.finished import FinishedStudy
 from rulloss.api.loading import Plugins, plugin_files
-from rulloss.data.splitters import splitter
-from rulloss.definitions import register_of
+from rulloss.api.naming import Named, each_of, naming
 from rulloss.engine import pipeline
 from rulloss.engine.order import Order
 from rulloss.engine.seams import Events, Executor
 from rulloss.errors import UserError
-from rulloss.losses.loss import loss
-from rulloss.models.model import model as register_model
-from rulloss.parameters import Value, parse_all
+from rulloss.parameters import parse_all
 from rulloss.report.progress import Progress, opening
 from rulloss.report.terminal import WARNING, plain_console, printable
-from rulloss.status import StudyStatus
 from rulloss.storage.sources.source import Places
 from rulloss.study.definition import Overrides, ordered_study
 from rulloss.study.packs import Pack
 from rulloss.study.plan import Plan
 from rulloss.tasks.machines import DaskMachines
-
-Named = str | Callable[..., Any]
-_REGISTER: dict[str, Callable[[Any], object]] = {"loss": loss, "model": register_model, "splitter": splitter}
 
 
 class _Printed(Events):
@@ -53,41 +44,6 @@ class _Printed(Events):
         return trained
 
 
-def _name_of(given: Named, what: str) -> str:
-    """A function or class that is not the one registered under its name is registered now."""
-    if isinstance(given, str):
-        return given
-    if not callable(given):
-        raise UserError(f"A {what} is a name or a function, not {given!r}.")
-    known = register_of(what).get(getattr(given, "__name__", ""))
-    if not known or given not in (known.function, getattr(known.function, "__wrapped__", None)):
-        if what not in _REGISTER:
-            raise UserError(f"Put @rulloss.{what}(...) above {given!r}, to say how it is read.")
-        _REGISTER[what](given)
-    return given.__name__
-
-
-def _several(given: Any) -> Iterable[Any]:
-    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-
-
-def _labels(given: Named | Iterable[Named], what: str) -> str:
-    if hasattr(given, "columns"):
-        raise UserError("A study takes a dataset's name. Store the frame under one with rulloss.ingest first.")
-    return ",".join(_name_of(each, what) for each in _several(given))
-
-
-def _values(name: str, given: Any) -> list[Value]:
-    values = [each.item() if isinstance(each, np.generic) else each for each in _several(given)]
-    if name in ("model", "splitter"):
-        return [_name_of(each, name) for each in values]
-    if not values or not all(isinstance(each, bool | int | float | str) for each in values):
-        raise UserError(
-            f"'{name}' must be a number, a word, True or False, or a list of those to sweep, not {given!r}."
-        )
-    return values
-
-
 @overload
 def run(study: Any = ..., /, *, dry_run: Literal[True], **options: Any) -> None: ...
 @overload
@@ -101,7 +57,7 @@ def run(
     losses: Named | Iterable[Named] = (),
     seeds: str | int | Iterable[int] = "",
     metrics: Named | Iterable[Named] = (),
-    set: str = "",
+    set: str | Mapping[str, Any] = "",
     device: str = "auto",
     workers: int = 0,
     scheduler: str = "",
@@ -122,22 +78,23 @@ def run(
     """
     if not isinstance(study, str | os.PathLike | Mapping):
         raise UserError('A study is a name, a TOML file or a dict. For data, write datasets=["NAME"].')
-    with caller_untouched():
-        fixed = {key: [value] for key, value in parse_all(set).items()}
+    with caller_untouched(), naming() as names:
+        fixed = parse_all(set) if isinstance(set, str) else dict(set)
         if twice := fixed.keys() & settings.keys():
             raise UserError(f"'{min(twice)}' is given twice. Give it once.")
         overrides = Overrides(
             name=name,
-            datasets=_labels(datasets, "source"),
-            losses=_labels(losses, "loss"),
-            seeds=",".join(map(str, _several(seeds))),
-            metrics=_labels(metrics, "loss"),
-            settings=fixed | {key: _values(key, value) for key, value in settings.items() if value is not None},
+            datasets=names.labels(datasets, "source"),
+            losses=names.labels(losses, "loss"),
+            seeds=",".join(map(str, each_of(seeds))),
+            metrics=names.labels(metrics, "loss"),
+            settings={key: names.values(key, value) for key, value in (fixed | settings).items() if value is not None},
             plugins=plugin_files(plugin),
         )
         chosen = ordered_study(study if isinstance(study, Mapping) else os.fspath(study), overrides)
         places, machines = Places.checked(*data_and_offline(data, offline)), DaskMachines(device, workers, scheduler)
         order, events = Order(chosen, store_at(store), places, machines, not no_reuse), _Printed(quiet and not dry_run)
+        names.refuse_namesakes()
         for warning in order.warnings:
             events.say(warning, WARNING)
         for note in order.plan.notes:
@@ -146,6 +103,6 @@ def run(
             events.say(order.outlook())
             return None
         state = pipeline.run(order, Executor(), events)
-    if state.status == StudyStatus.FAILED:
-        warnings.warn(state.warnings[-1], RuntimeWarning, stacklevel=2)
+    for warning in state.warnings if quiet else state.warnings[len(order.warnings) :]:
+        warnings.warn(warning, RuntimeWarning, stacklevel=2)
     return FinishedStudy(order.store, state.study_id)

@@ -1,6 +1,7 @@
 """Data in, and data out."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -44,12 +45,20 @@ def ingest(
     return Ingested({dataset.name: dataset.notes for dataset in staged.datasets})
 
 
+def _frame(query: str, database: Database) -> pl.DataFrame:
+    if (relation := database.sql(query)) is None:
+        return pl.DataFrame()
+    # Polars can't take DuckDB's intervals as they are.
+    spans = [place for place, kind in enumerate(relation.types) if str(kind) == "INTERVAL"]
+    if not spans:
+        return relation.pl()
+    places = [f"epoch_us(#{place + 1})" if place in spans else f"#{place + 1}" for place in range(len(relation.types))]
+    rows = relation.project(", ".join(places)).pl().with_columns(pl.nth(spans).cast(pl.Duration("us")))
+    return rows.rename({rows.columns[place]: relation.columns[place] for place in spans})
+
+
 def sql(query: str, /, *, store: Folder = None) -> pl.DataFrame:
     """Query the store's views. `SHOW TABLES` lists them."""
-
-    def table(database: Database) -> pl.DataFrame:
-        return pl.DataFrame() if (relation := database.sql(query)) is None else relation.pl()
-
     if not (opened := store_at(store)).exists():
         raise UserError(f"There is no store at {opened.root} yet. `rulloss.run` or `rulloss.ingest` makes one.")
-    return queried(open_store(opened), table)
+    return queried(open_store(opened), partial(_frame, query))

@@ -84,7 +84,10 @@ def find_splitter(name: str) -> Definition:
 
 def _indices(given: Any, items: Items) -> ndarray:
     """A mask does as well."""
-    return np.unique(np.arange(len(items.part))[np.asarray(given)]) if len(given) else _NONE
+    indices = np.sort(np.arange(len(items.part))[np.asarray(given)]) if len(given) else _NONE
+    if (np.diff(indices) == 0).any():
+        raise ValueError("an index is repeated, as in a mask of 0 and 1 that should be of False and True")
+    return indices
 
 
 def splits_of(name: str, items: Items, dataset: str) -> list[Split]:

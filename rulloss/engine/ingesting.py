@@ -2,7 +2,7 @@
 
 from rulloss.data.dataset import Request
 from rulloss.storage import datasets
-from rulloss.storage.sources.source import SOURCES, Reading
+from rulloss.storage.sources.source import SOURCES, Reading, read_source
 from rulloss.storage.store import locked
 
 
@@ -18,7 +18,7 @@ class Staged:
     def _read(self) -> None:
         source, store = SOURCES[self.request.kind], self.reading.store
         self._version = datasets.version(store)
-        self.datasets = source.read(self.request, self.reading)
+        self.datasets = read_source(self.request, self.reading)
         for place, fresh in enumerate(self.datasets if self._vet else []):
             if stored := datasets.load_if_whole(store, fresh.name):
                 self.datasets[place], warning = source.vetted(stored, fresh)

@@ -22,7 +22,7 @@ from rulloss.errors import UserError, unknown
 from rulloss.models.model import MODELS, Model
 from rulloss.scoring.intervals import with_interval
 from rulloss.status import Status
-from rulloss.storage import datasets, first_release, parquet, runs, studies
+from rulloss.storage import datasets, first_release, parquet, repair, runs, studies
 from rulloss.storage.readers.files import as_given, name_of
 from rulloss.storage.requests import several
 from rulloss.storage.runs import RunFile
@@ -111,6 +111,10 @@ class Predictor:
         """
         if not 0 < level < 1:
             raise UserError(f"The level must be between 0 and 1, such as 0.9, not {level}.")
+        if not _is_as_trained(self._model, self._about, self._weights[0]):
+            raise UserError(
+                f"The model {self._model.name} has changed since it was trained, or a value that it uses has."
+            )
         about, given, dataset = self._about, as_given(data), _dataset_of(self._about)
         options = {"rename": several(rename), "date_format": date_format, "decimal": decimal}
         inputs = about.preparations[-1]["layout"]["inputs"]
@@ -132,7 +136,10 @@ class Predictor:
         described: dict[str, Any] = {**self._about.dataset, "source": ""}
         described["request"] = {k: v for k, v in described["request"].items() if k not in ("path", "test")}
         about = {"format": SAVED_FORMAT, "run_id": self.run_id} | asdict(replace(self._about, dataset=described))
-        target.mkdir(parents=True, exist_ok=True)
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+        except (NotADirectoryError, PermissionError) as error:
+            raise UserError(f"The folder {target} can't be made: {error.strerror}.") from None
         with tempfile.TemporaryDirectory(dir=target) as drafts:
             (Path(drafts) / _ABOUT).write_text(json.dumps(about))
             runs.write_weights(Path(drafts), self._weights)
@@ -153,13 +160,15 @@ def is_saved(folder: Path) -> bool:
 
 
 def from_folder(folder: Path) -> Predictor:
-    if not is_saved(folder):
+    if not is_saved(folder := folder.expanduser()):
         raise UserError(f"{folder} is not a saved model: it has no {_ABOUT} and {runs.WEIGHTS}.")
-    about, weights = RunFile.read(folder / _ABOUT), runs.read_weights(folder)
-    head = json.loads((folder / _ABOUT).read_bytes())
-    if head["format"] > SAVED_FORMAT:
+    head = json.loads((folder / _ABOUT).read_bytes()) if repair.is_whole(folder / _ABOUT) else {}
+    if head.get("format", 0) > SAVED_FORMAT:
         raise UserError(f"{folder} was saved by a newer rulloss. Upgrade rulloss.")
-    return Predictor(head["run_id"], about, _model_of(about, weights), weights, parquet.read(folder / _HELD_OUT))
+    about, weights = RunFile.read(folder / _ABOUT), runs.read_weights(folder)
+    return Predictor(
+        head.get("run_id", ""), about, _model_of(about, weights), weights, parquet.read(folder / _HELD_OUT)
+    )
 
 
 def _completed(store: Store, about: RunFile) -> RunFile:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from rulloss.records import StudyState
+from rulloss.status import Status
 
 MAX_DRAWN_SECTIONS, MAX_DRAWN_SEEDS, MAX_DRAWN_BREAKS, MAX_POINTS = 12, 10, 6, 2000
 
@@ -70,7 +71,7 @@ def drawn_runs(results: pl.DataFrame, sections: list[tuple[str, str]]) -> tuple[
     """The runs whose epochs are needed, and those whose predictions are."""
     keys = pl.DataFrame(sections, ["dataset", "variant"], orient="row").cast(pl.String)
     ordered = results.sort("seed", maintain_order=True)
-    sound = ordered.filter(pl.col("status").is_in(["ok", "collapsed"])).join(
+    sound = ordered.filter(pl.col("status").is_in([Status.OK, Status.COLLAPSED])).join(
         keys, ["dataset", "variant"], maintain_order="left"
     )
     by_loss = ["dataset", "variant", "loss"]

@@ -8,6 +8,7 @@ import polars as pl
 from rulloss.report.findings import Findings, heading
 from rulloss.report.style import metric_title
 from rulloss.scoring.metrics import BANDS, METRICS
+from rulloss.status import Status
 from rulloss.wording import number
 
 Row = dict[str, Any]
@@ -30,7 +31,7 @@ def _interval(row: Row, middle: str, signed: bool = True) -> str:
 
 
 def _runs(row: Row) -> str:
-    return ", ".join(f"{row[status]} {status}" for status in ("ok", "collapsed", "diverged", "failed") if row[status])
+    return ", ".join(f"{row[status]} {status}" for status in Status if row[status])
 
 
 def _means(found: Findings, names: list[str], with_runs: bool) -> list[dict[str, str]]:
@@ -138,7 +139,7 @@ def of_dataset(found: Findings) -> list[ReportTable]:
         }
         for r in found["stability"].iter_rows(named=True)
     ]
-    broken = found["results"].filter(pl.col("status") != "ok").sort("loss", "variant", "seed")
+    broken = found["results"].filter(pl.col("status") != Status.OK).sort("loss", "variant", "seed")
     broken = broken.select("run_id", "variant", "loss", "seed", "status", "broke_at_epoch", "cause", "error")
     causes = [
         {

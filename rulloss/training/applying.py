@@ -1,5 +1,8 @@
 """Applying trained weights again, on the CPU."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,7 +16,19 @@ WITNESS_STEPS = 300
 """Or fewer, if no training unit has as many: a model may have a limit."""
 
 
-@torch.random.fork_rng(devices=[])
+@contextmanager
+def as_in_training() -> Iterator[None]:
+    """In single precision, whatever the caller's default. That and the caller's random numbers are put back."""
+    precision = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_default_dtype(precision)
+
+
+@as_in_training()
 def restored(model: Model, settings: Settings, seed: int, weights: dict[str, Tensor], n_inputs: int) -> Stack:
     # What a model draws when it is built and does not train, such as a permutation, is not among its weights.
     torch.default_generator.manual_seed(seed)
@@ -22,7 +37,7 @@ def restored(model: Model, settings: Settings, seed: int, weights: dict[str, Ten
     return stack
 
 
-@torch.random.fork_rng(devices=[])
+@as_in_training()
 def outputs_of(stack: Stack, inputs: np.ndarray, lengths: np.ndarray) -> Tensor:
     """At each step, in standard deviations of the target. A model that draws even now draws the same each time."""
     torch.default_generator.manual_seed(0)

@@ -93,6 +93,19 @@ def files_at(path: Path, subfolder: str = "", wanted: Callable[[str], object] = 
     return [file for each in found for file in _expanded(_on_disk(each))]
 
 
+def _plain_pandas(frame: Any) -> Any:
+    """With its index among its columns unless that only numbers the rows, and in types that Polars has."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if frame.index.names == [None] and (frame.index.dtype.kind == "M" or hasattr(frame.index, "to_timestamp")):
+        frame = frame.reset_index()
+    frame = (frame.reset_index(levels) if levels else frame).rename(columns=str)
+    periods = {name: c.dt.to_timestamp() for name, c in frame.items() if c.dtype.name.startswith("period")}
+    labels = {
+        name: c.astype("string") for name, c in frame.items() if c.dtype.name.startswith(("category", "interval"))
+    }
+    return frame.assign(**periods, **labels)
+
+
 def as_given(data: Any) -> Given:
     """A path, or anything that Polars makes a table of."""
     if isinstance(data, str | os.PathLike):
@@ -100,12 +113,8 @@ def as_given(data: Any) -> Given:
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
         return data.lazy().collect()
     try:
-        if type(data).__module__.partition(".")[0] == "pandas":
-            # An index that only numbers the rows is no column.
-            telling = any(data.index.names) or data.index.dtype.kind == "M"
-            data = (data.reset_index() if telling else data).rename(columns=str)
-        return pl.DataFrame(data)
-    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        return pl.DataFrame(_plain_pandas(data) if type(data).__module__.partition(".")[0] == "pandas" else data)
+    except (AttributeError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
         raise UserError(
             f"Give a path or a data frame with one type in each column. Reading this failed: {error}"
         ) from None

@@ -41,6 +41,8 @@ class Table:
     """Text, but for the floats of a Parquet file or a data frame. A column without a name is column_1, column_2, ..."""
     has_header: bool
     checksum: str = ""
+    dates: tuple[str, ...] = ()
+    """The columns that came as dates. Their text is in ISO's form, whatever form was named for files of text."""
 
     def find(self, name: str) -> str | None:
         return next((column for column in self.cells.columns if key(column) == key(name)), None)
@@ -68,7 +70,8 @@ class Table:
                 raise UserError(f"--rename takes OLD=NEW, not '{pair}'.")
             if names.setdefault(self.column(old).name, new.strip()) != new.strip():
                 raise UserError(f"--rename gives '{old}' two names. Give it one.")
-        return replace(self, cells=_named(self.cells, [names.get(c, c) for c in self.cells.columns], self.name))
+        cells = _named(self.cells, [names.get(c, c) for c in self.cells.columns], self.name)
+        return replace(self, cells=cells, dates=tuple(names.get(c, c) for c in self.dates))
 
 
 def _named(cells: pl.DataFrame, names: list[str], file: str) -> pl.DataFrame:
@@ -215,11 +218,21 @@ def _typed(scan: pl.LazyFrame, name: str) -> Table:
     """From Parquet, or a data frame."""
     schema = scan.collect_schema()
     _check_size(name, scan.select(pl.len()).collect().item(), len(schema))
-    kept = scan.select(~pl.selectors.nested() & ~pl.selectors.binary() & ~pl.selectors.duration())
-    cells = kept.with_columns((~pl.selectors.float()).cast(pl.String), pl.selectors.float().fill_nan(None)).collect()
-    if cells.is_empty():
+    typed = scan.with_columns(
+        pl.selectors.duration().dt.total_microseconds() / 1e6,
+        # As empty columns, which ingest lists as left out.
+        *(
+            pl.lit(None, pl.String).alias(name)
+            for name, kind in schema.items()
+            if kind.is_nested() or kind == pl.Binary
+        ),
+    ).collect()
+    if typed.is_empty():
         raise _empty(name)
-    return Table(name, _named(_cleaned(cells), cells.columns, name), True)
+    dated = [column for column in typed if column.dtype in (pl.Date, pl.Datetime)]
+    text, floats = (~pl.selectors.float()).cast(pl.String), pl.selectors.float().fill_nan(None)
+    cells = _cleaned(typed.with_columns(text, floats))
+    return Table(name, _named(cells, cells.columns, name), True, dates=tuple(column.name for column in dated))
 
 
 def _spreadsheet(data: bytes, name: str, wanted: Iterable[str]) -> Table:

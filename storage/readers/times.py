@@ -128,7 +128,7 @@ def read_time(numbers: Numbers, names: Sequence[str], date_format: str = "") -> 
     """Floats, or naive datetimes. A time with an offset becomes UTC."""
     table = numbers.table
     cells = [filled(table.column(name), table) for name in names]
-    text = cells[0].cast(pl.String)
+    text, date_format = cells[0].cast(pl.String), "" if cells[0].name in table.dates else date_format
     if date_format in ("serial", "number") or (
         not date_format and text.str.contains(_NUMBER).sum() >= MOSTLY * len(text)
     ):
@@ -139,7 +139,7 @@ def read_time(numbers: Numbers, names: Sequence[str], date_format: str = "") -> 
     for column in cells[1:]:
         more = column.cast(pl.String).str.replace(r"^1899-12-3\d ", "")
         text = (
-            text.str.replace(" 00:00:00$", "")
+            text.str.replace(r" 00:00:00(\.0+)?$", "")
             + " "
             + (more if more.str.contains(":").any() else more.str.zfill(2) + ":00")
         )

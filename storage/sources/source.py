@@ -109,7 +109,7 @@ def check_name(name: str, table: str, store: Store) -> None:
             "Use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit."
         )
     if name.casefold() in map(str.casefold, providers()):
-        raise UserError(f"'{name}' is the name of a built-in dataset. Choose another --name.")
+        raise UserError(f"'{name}' is the name of a built-in dataset, or of a source of yours. Choose another --name.")
     for other, path in store.dataset_files().items():
         if other.casefold() == name.casefold() and (other, path.parent.name) != (name, table):
             raise UserError(f"'{other}' is already the name of another dataset. Choose another --name.")

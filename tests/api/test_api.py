@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
@@ -17,6 +18,13 @@ pytestmark = pytest.mark.xdist_group("api")
 PUMPS = {"name": "pumps", "unit": "pump", "time": "hour", "rul": "rul"}
 GRID = {"name": "grid", "time": "when", "target": "load"}
 NEW = fleet_table(units=3, seed=1).filter(pl.col("rul") > 10).drop("rul")
+
+
+def power(exponent):
+    def mine(prediction, target, *, weight=1.0):
+        return weight * (prediction - target).abs() ** exponent
+
+    return mine
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +45,10 @@ def trained(tmp_path_factory):
         lambda table: table.to_dict(as_series=False),
         lambda table: table.to_pandas().sample(frac=1, random_state=0),
         lambda table: table.to_pandas().set_index(table.columns[:2]),
+        lambda table: table.to_pandas().set_index(table.columns[0], drop=False),
         lambda table: table.with_columns(pl.col(pl.String).cast(pl.Categorical)).to_pandas(),
     ],
-    ids=["polars", "lazy", "dict", "pandas", "indexed", "categorical"],
+    ids=["polars", "lazy", "dict", "pandas", "indexed", "index kept", "categorical"],
 )
 @pytest.mark.parametrize(
     ("kind", "table", "options"), [("fleet", fleet_table(), PUMPS), ("series", series_table(), GRID)]
@@ -146,12 +155,14 @@ def test_saving_replaces_a_model_but_nothing_else(trained, tmp_path):
 
 
 def test_a_saved_model_of_ones_own_must_be_registered_again_and_holds_no_path(store, tmp_path):
+    sign = [1]
+
     class Line(torch.nn.Linear):
         def __init__(self, n_inputs):
             super().__init__(n_inputs, 1)
 
         def forward(self, inputs):
-            return super().forward(inputs)[..., 0]
+            return sign[0] * super().forward(inputs)[..., 0]
 
     fleet_table().write_csv(tmp_path / "pumps.csv")
     rulloss.ingest("fleet", tmp_path / "pumps.csv", store=store.root, **PUMPS)
@@ -163,11 +174,17 @@ def test_a_saved_model_of_ones_own_must_be_registered_again_and_holds_no_path(st
         rulloss.load(tmp_path / "model")
     rulloss.model(Line)
     assert rulloss.load(tmp_path / "model").predict(NEW).equals(model.predict(NEW))
+    sign[0] = -1
+    with pytest.raises(rulloss.UserError, match="has changed since it was trained"):
+        model.predict(NEW)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda at: rulloss.ingest(NEW, store=at), "kind of data first"),
+        (lambda at: rulloss.run(datasets="pumps", losses=[power(1), power(3)], store=at), "Two definitions of a loss"),
+        (lambda at: rulloss.load("pumps", store=at).save(at / "store.json" / "x"), "can't be made"),
         (lambda at: rulloss.ingest("fleets", NEW, store=at), "Did you mean 'fleet'"),
         (lambda at: rulloss.ingest("fleet", NEW, store=at, **PUMPS, exlude="x"), "Did you mean 'exclude'"),
         (lambda at: rulloss.ingest("fleet", NEW, store=at, name="x", time="hour"), "needs a file and --unit"),
@@ -198,3 +215,53 @@ def test_a_mistake_raises_a_user_error_and_stores_nothing(trained, call, message
     with pytest.raises(rulloss.UserError, match=message):
         call(trained[0])
     assert sorted(trained[0].rglob("*")) == before
+
+
+def test_an_undecorated_loss_cannot_be_named_in_a_later_call_since_it_may_have_been_redefined(trained):
+    options = {"datasets": "pumps", "dry_run": True, "store": trained[0]}
+    rulloss.run(losses=[power(1), "mine:weight=2"], **options)
+    with pytest.raises(rulloss.UserError, match="Unknown loss 'mine'"):
+        rulloss.run(losses="mine:weight=2", **options)
+
+
+def test_a_quiet_study_still_warns_and_the_callers_precision_is_its_own(store):
+    torch.set_default_dtype(torch.float64)
+    try:
+        with pytest.warns(RuntimeWarning, match="SIMULATED DATA"):
+            rulloss.run(
+                datasets="simulated-fleet", losses="mse", seeds=0, set={"epochs": 9}, quiet=True, store=store.root
+            )
+        rows = datasets.load(store, "simulated-fleet").rows.filter(split="test")
+        model = rulloss.load("simulated-fleet", store=store.root)
+        assert len(model.predict(rows.rename(lambda name: name.removeprefix("input:")))) == 60
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_an_interval_comes_back_as_a_duration(trained):
+    rows = rulloss.sql("SELECT 1 AS one, INTERVAL 90 SECOND AS took", store=trained[0])
+    assert rows.to_dicts() == [{"one": 1, "took": timedelta(seconds=90)}]
+
+
+def test_durations_and_binned_columns_are_read_and_nested_ones_are_listed(store):
+    pandas = pytest.importorskip("pandas")
+    cut_short = fleet_table().filter(pl.col("rul") > 5)
+    frame = cut_short.with_columns(hour=pl.from_epoch(3600 * pl.col("hour")), rul=pl.duration(hours="rul")).to_pandas()
+    frame = frame.assign(band=pandas.cut(frame["heat"], 2), tags=[[1]] * len(frame))
+    notes = rulloss.ingest("fleet", frame, store=store.root, **PUMPS, keep="band").notes["pumps"]
+    assert datasets.load(store, "pumps").rows["target"].to_list() == (3600 * cut_short["rul"]).to_list()
+    assert notes[-2:] == ("inputs: band (categories), heat, shake, site (categories)", "left out: tags (empty)")
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        (lambda rows: rows.assign(hour=rows["when"].dt.hour, when=rows["when"].dt.normalize()), {"time": "when,hour"}),
+        (lambda rows: rows, {"date_format": "%d/%m/%Y %H:%M"}),
+        (lambda rows: rows.set_index("when").to_period("h"), {}),
+    ],
+)
+def test_dates_that_come_as_dates_need_no_format(store, change, options):
+    rulloss.ingest("series", change(series_table().to_pandas()), store=store.root, **GRID | options)
+    assert datasets.load(store, "grid").rows["time"].to_list() == series_table()["when"].dt.epoch("s").to_list()

@@ -131,6 +131,7 @@ def test_rolling_origins_each_learn_from_their_own_past_and_the_last_one_predict
         ([([0], [], [1])], "too few failed training units"),
         ([(range(8), [], [99])], "IndexError"),
         ([(range(8), range(8, 12))], "must yield training, validation and test"),
+        ([([1] * 8 + [0] * 24, [], range(8, 12))], "mask of 0 and 1"),
         ([], "nothing to train on"),
     ],
 )

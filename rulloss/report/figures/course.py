@@ -11,13 +11,14 @@ from matplotlib.ticker import PercentFormatter
 from rulloss.report.figures import plot
 from rulloss.report.findings import Findings, broken_examples
 from rulloss.report.style import label_rows, legend, look, panels, plain
+from rulloss.status import Status
 
 
 @plot("variant")
 def training_curves(found: Findings) -> Figure | None:
     """Learning and gradient curves, as medians over seeds. Losses differ in scale, so the gradient norm is shown
     over its own first epoch's."""
-    epochs = found["epochs"].filter(pl.col("status") != "diverged")
+    epochs = found["epochs"].filter(pl.col("status") != Status.DIVERGED)
     if epochs.is_empty():
         return None
     data, prefix = ("Validation", "validation_") if epochs["validation_rmse"].count() else ("Training", "")
