@@ -3,12 +3,15 @@
 import ast
 import hashlib
 import json
+import threading
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 _HOME = Path(__file__).parent
+# Python 3.11 raises a SystemError if two threads build syntax trees at once.
+_PARSING = threading.Lock()
 # `causal` under `mse` is the pilot that labels censored units, whatever a run's own model and loss.
 _TRAINING_CODE = ("parameters.py", "data/*.py", "losses/loss.py", "training/*.py", "models/causal.py")
 
@@ -25,7 +28,8 @@ def digest(*parts: object) -> str:
 
 
 def _without_prose(source: str) -> list[ast.stmt]:
-    tree = ast.parse(source)
+    with _PARSING:
+        tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef):
             node.body = [s for s in node.body if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))]

@@ -1,5 +1,6 @@
 """Promise 9: two runs share an id only if they compute the same thing."""
 
+import gc
 import importlib
 import os
 import pickle
@@ -7,6 +8,8 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -253,6 +256,19 @@ def test_the_trainer_covers_the_binding_of_a_loss_and_the_pilot_and_workers_must
     edited, file, old, new, changes
 ):
     assert list(edited() != edited(file, old, new)) == changes
+
+
+def test_threads_can_hash_code_at_once():
+    def hashed(depth):
+        return hashed(depth - 1) if depth else fingerprint.definition_digest(LOSSES["huber"].text, "huber")
+
+    # Another thread gets its turn whenever the collector runs, as it does in the middle of a parse.
+    gc.callbacks.append(pause := lambda *_: time.sleep(1e-4))
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert len(set(pool.map(hashed, range(200)))) == 1
+    finally:
+        gc.callbacks.remove(pause)
 
 
 def other_pythons():
