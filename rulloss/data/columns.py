@@ -22,7 +22,8 @@ def categories_of(rows: pl.DataFrame, inputs: tuple[str, ...]) -> dict[str, list
 
 
 def content_of(rows: pl.DataFrame) -> str:
-    """A hash of the rows."""
+    """A hash of the rows, whatever the order of their columns."""
+    rows = rows.select(sorted(rows.columns))
     text = pl.col(pl.String).fill_null("").str.join("\0")
     numbers = (column.to_numpy() for column in rows.select(pl.exclude(pl.String)))
     return "rows:" + digest(rows.columns, rows.select(text).rows(), *numbers)

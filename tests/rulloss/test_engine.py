@@ -1,12 +1,15 @@
+import os
+
 import polars as pl
 import pytest
 
+import rulloss
 from rulloss.data import simulation
 from rulloss.engine.seams import Crash
 from rulloss.records import Baseline
-from rulloss.storage import parquet, studies
+from rulloss.storage import datasets, parquet, studies
 from rulloss.study.packs import Room
-from tests.helpers import InProcess, executed, query, small_fleet
+from tests.helpers import InProcess, executed, fleet_table, query, series_table, small_fleet
 
 
 class Spiteful(InProcess):
@@ -67,3 +70,24 @@ def test_a_misspelt_column_is_an_error():
         parquet.of_records("baselines", [Baseline(baseline="age", metrics={"rsme": 1.0})])
     with pytest.raises(KeyError, match="no column gradient_peek"):
         parquet.checked("epochs", pl.DataFrame({"gradient_peek": [1.0]}))
+
+
+@pytest.mark.parametrize(
+    ("kind", "table", "options"),
+    [
+        ("fleet", fleet_table(), {"unit": "pump", "time": "hour", "rul": "rul"}),
+        (
+            "series",
+            series_table().with_columns(load=pl.when(pl.col("load") < 62).then("load")),
+            {"time": "when", "target": "load"},
+        ),
+    ],
+)
+def test_a_night_that_falls_back_on_the_stored_data_reports_no_change(store, tmp_path, kind, table, options):
+    table.write_csv(file := tmp_path / "data.csv")
+    os.utime(file, (0, 0))
+    rulloss.ingest(kind, file, name="mine", store=store.root, **options)
+    for _ in range(2):
+        executed(store, datasets.load(store, "mine"), refresh=True, settings={"epochs": 1})
+        file.unlink(missing_ok=True)
+    assert query(store, "SELECT kind FROM changes WHERE kind != 'recheck'") == [("none",), ("none",)]
