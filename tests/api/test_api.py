@@ -85,7 +85,9 @@ def test_a_stored_study_trains_nothing_and_writes_its_report_when_asked(trained,
 def test_a_dry_run_counts_a_sweep_and_a_night_leaves_a_frames_dataset_alone(trained, capsys):
     study = {"datasets": ["pumps"], "losses": ["mse"], "refresh": True}
     assert rulloss.run(study, seeds=0, clip=[1, 2, 3], dry_run=True, store=trained[0]) is None
-    assert capsys.readouterr().out.splitlines()[-1].startswith("pumps: 3 runs, 0 stored, 3 to train")
+    *before, last = capsys.readouterr().out.splitlines()
+    assert before == ["A verdict needs at least 3 seeds, such as --seeds 0-4."]
+    assert last.startswith("pumps: 3 runs, 0 stored, 3 to train")
 
 
 def test_a_datasets_model_is_the_first_seed_of_the_loss_advised_for_the_first_metric(trained, tmp_path, capsys):
