@@ -18,7 +18,6 @@ from cyclopts import App, CycloptsError, Parameter, validators
 from rulloss.errors import RunsFailed, UserError
 from rulloss.flows import cli_ingest
 from rulloss.flows.options import (
-    DEFAULT_STORE,
     Data,
     Device,
     Offline,
@@ -29,7 +28,7 @@ from rulloss.flows.options import (
     WorkerCount,
 )
 from rulloss.parameters import split_commas
-from rulloss.storage.store import Store
+from rulloss.storage.store import DEFAULT_STORE, Store
 
 app = App(
     "rulloss",
@@ -116,12 +115,8 @@ def run(
 
     places, machines = Places.checked(data, offline), DaskMachines(device, workers, scheduler)
     order = Order(chosen, Store(store.resolve()), places, machines, not no_reuse)
-    for warning in order.warnings:
-        console.say(warning, console.WARNING)
-    for note in order.plan.notes:
-        console.say(note)
+    order.announce(console.say, dry_run)
     if dry_run:
-        console.say(order.outlook())
         return
     with flow_session(order.store, "rulloss.flows.study") as flows:
         flows.run_study(order)
@@ -267,9 +262,10 @@ def predict(
         decimal: For ambiguous numbers, as in ingest.
     """
     from rulloss.engine.predictor import find_predictor
-    from rulloss.flows.console import errors, printable
+    from rulloss.flows.console import errors
     from rulloss.plugins.loading import load_plugins
     from rulloss.report.formats import write_csv
+    from rulloss.report.terminal import printable
 
     # What a plugin prints must not land among the rows.
     with redirect_stdout(sys.stderr):
@@ -362,7 +358,8 @@ def prune(
 
 
 def _fail(message: object, status: int) -> int:
-    from rulloss.flows.console import errors, printable
+    from rulloss.flows.console import errors
+    from rulloss.report.terminal import printable
 
     errors.print(f"rulloss: {printable(message)}")
     return status

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from cyclopts import App, Parameter
 
-from rulloss.flows.options import DEFAULT_STORE, Data, Offline, Renames, StoreDir
+from rulloss.flows.options import Data, Offline, Renames, StoreDir
 from rulloss.parameters import split_commas
+from rulloss.storage.store import DEFAULT_STORE
 
 app = App("ingest", help="Read data into the store.")
 

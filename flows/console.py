@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rulloss.report import terminal
-from rulloss.report.terminal import WARNING, plain_console, printable
+from rulloss.report.terminal import WARNING, plain_console
+from rulloss.storage.store import DEFAULT_STORE, Store
 from rulloss.wording import counted
 
 if TYPE_CHECKING:
     from rulloss.report.findings import Findings
     from rulloss.storage.prune import Pruned
-    from rulloss.storage.store import Store
 
 console = plain_console(width=None if sys.stdout.isatty() else 160)
 errors = plain_console(stderr=True, soft_wrap=True)
 
 
 def say(text: str, style: str = "") -> None:
-    console.print(printable(text), style=style, soft_wrap=True)
+    terminal.say(console, text, style)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -34,7 +34,7 @@ def comparison(found: "Findings") -> None:
         console.print(each)
 
 
-def verdicts(store: "Store", study_id: str, skip_warnings: int = 0) -> None:
+def verdicts(store: Store, study_id: str, skip_warnings: int = 0) -> None:
     from rulloss.storage import reports, studies
     from rulloss.storage.sources.source import SOURCES, providers
 
@@ -47,7 +47,7 @@ def verdicts(store: "Store", study_id: str, skip_warnings: int = 0) -> None:
     if tally := found["claims"]["verdict"].value_counts(sort=True).rows():
         counts = ", ".join(f"{count} {verdict}" for verdict, count in tally)
         say(f"Published and stated claims: {counts} (the view claims).")
-    default = Path(os.environ.get("RULLOSS_STORE", "rulloss-store")).resolve() == store.root
+    default = Path(os.environ.get("RULLOSS_STORE", DEFAULT_STORE)).resolve() == store.root
     where = "" if default else f" --store {shlex.quote(str(store.root))}"
     built_in = providers().keys() - SOURCES["declared"].datasets.keys()
     loss_of = dict(found["results"].select("run_id", "loss").rows())

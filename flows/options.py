@@ -5,8 +5,6 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-DEFAULT_STORE = Path("rulloss-store")
-
 StoreDir = Annotated[Path, Parameter(env_var="RULLOSS_STORE", help="The folder of data, results and reports.")]
 Data = Annotated[Path | None, Parameter(env_var="RULLOSS_DATA", help="A folder of NASA files already downloaded.")]
 Offline = Annotated[bool, Parameter(env_var="RULLOSS_OFFLINE", help="Forbid downloads.")]

@@ -13,6 +13,7 @@ from pathlib import Path
 from rulloss.errors import UserError
 
 FORMAT = 1
+DEFAULT_STORE = Path("rulloss-store")
 EMPTY = "_empty"
 """Names the files of no rows that each table starts with, since a view over no file at all would fail."""
 _FOLDERS = ("data", "runs", "studies", "reports", "prefect")

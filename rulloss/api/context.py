@@ -9,13 +9,13 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from rulloss.storage.store import Store
+from rulloss.storage.store import DEFAULT_STORE, Store
 
 Folder = str | os.PathLike[str] | None
 
 
 def store_at(given: Folder) -> Store:
-    return Store(Path(given or os.environ.get("RULLOSS_STORE") or "rulloss-store").expanduser().resolve())
+    return Store(Path(given or os.environ.get("RULLOSS_STORE") or DEFAULT_STORE).expanduser().resolve())
 
 
 def data_and_offline(data: Folder, offline: bool | None) -> tuple[Path | None, bool]:

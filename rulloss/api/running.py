@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, overload
 
 from rulloss.api.context import Folder, caller_untouched, data_and_offline, store_at
@@ -16,7 +17,7 @@ from rulloss.engine.seams import Events, Executor
 from rulloss.errors import UserError
 from rulloss.parameters import parse_all
 from rulloss.report.progress import Progress, opening
-from rulloss.report.terminal import WARNING, plain_console, printable
+from rulloss.report.terminal import plain_console, say
 from rulloss.storage.sources.source import Places
 from rulloss.study.definition import Overrides, ordered_study
 from rulloss.study.packs import Pack
@@ -27,9 +28,7 @@ from rulloss.tasks.machines import DaskMachines
 class _Printed(Events):
     def __init__(self, quiet: bool) -> None:
         self.console = plain_console(quiet=quiet, force_jupyter=False if quiet else None)
-
-    def say(self, text: str, style: str = "") -> None:
-        self.console.print(printable(text), style=style, soft_wrap=True)
+        self.say = partial(say, self.console)
 
     def starting(self, plan: Plan, packs: list[Pack], workers: int) -> None:
         self.say(opening(plan, packs, workers))
@@ -95,12 +94,8 @@ def run(
         places, machines = Places.checked(*data_and_offline(data, offline)), DaskMachines(device, workers, scheduler)
         order, events = Order(chosen, store_at(store), places, machines, not no_reuse), _Printed(quiet and not dry_run)
         names.refuse_namesakes()
-        for warning in order.warnings:
-            events.say(warning, WARNING)
-        for note in order.plan.notes:
-            events.say(note)
+        order.announce(events.say, dry_run)
         if dry_run:
-            events.say(order.outlook())
             return None
         state = pipeline.run(order, Executor(), events)
     for warning in state.warnings if quiet else state.warnings[len(order.warnings) :]:

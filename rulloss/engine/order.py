@@ -1,10 +1,11 @@
 """An order for a study, with everything read and checked. Nothing has been started, so a mistake is cheap."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from rulloss.engine.gathering import gather
 from rulloss.engine.seams import Machines
 from rulloss.report.progress import opening
+from rulloss.report.terminal import WARNING
 from rulloss.storage import runs
 from rulloss.storage.sources.source import Places
 from rulloss.storage.store import Store
@@ -28,10 +29,15 @@ class Order:
     def stored_runs(self) -> dict[str, Planned]:
         return {each.run_id: each for each in self.plan.runs if self.reuse and runs.exists(self.store, each.run_id)}
 
-    def outlook(self) -> str:
-        """How many runs there are, and how long they would take."""
-        packs = self.packs(self.stored_runs())
-        return opening(self.plan, packs, min(self.room.workers, len(packs)))
+    def announce(self, say: Callable[[str, str], None], dry_run: bool) -> None:
+        """Its warnings and notes, each with a style. A dry run also tells how many runs there are, and their time."""
+        for warning in self.warnings:
+            say(warning, WARNING)
+        for note in self.plan.notes:
+            say(note, "")
+        if dry_run:
+            packs = self.packs(self.stored_runs())
+            say(opening(self.plan, packs, min(self.room.workers, len(packs))), "")
 
     def packs(self, stored: Container[str]) -> list[Pack]:
         return packs_of([each for each in self.plan.runs if each.run_id not in stored], self.room)

@@ -28,6 +28,10 @@ def printable(text: object) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", str(text))
 
 
+def say(console: Console, text: str, style: str = "") -> None:
+    console.print(printable(text), style=style, soft_wrap=True)
+
+
 def grid(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column in columns:
