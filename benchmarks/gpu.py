@@ -1,4 +1,4 @@
-"""The 280 runs of `cmapss` in packs on one GPU, beside the same runs one after another.
+"""The 280 runs of `cmapss` in packs on one GPU, beside their 1,400 fits one after another.
 
     python -m benchmarks.gpu --data FOLDER
 
@@ -7,12 +7,14 @@ It needs only torch, NumPy and NASA's files.
 
 import argparse
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from benchmarks import nasa
+from rulloss.losses.loss import find_loss
 from rulloss.training.runs import train
 
 CORE = ("mse", "mae", "linear_weighted", "exponential_weighted", "huber", "nasa_score", "soft_asymmetric")
@@ -23,21 +25,23 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--every", type=int, default=1, help="time only every nth single run, and scale up")
+    parser.add_argument("--every", type=int, default=35, help="time the single fits of every nth run, and scale up")
     options = parser.parse_args()
-    runs = [nasa.run(loss, seed) for loss in CORE for seed in range(options.seeds)]
     print(torch.cuda.get_device_name() if options.device == "cuda" else "CPU", "torch", torch.__version__)
-    train(nasa.problem(options.data, "FD001")[0], runs[:1], options.device)
+    problem, run, _ = nasa.problem(options.data, "FD001")
+    train(problem, [run], options.device)
     totals = np.zeros(2)
     for subset in nasa.SUBSETS:
-        problem, rmse = nasa.problem(options.data, subset)
+        problem, run, rmse = nasa.problem(options.data, subset)
+        runs = [replace(run, loss=find_loss(loss), seed=seed) for loss in CORE for seed in range(options.seeds)]
+        alone = replace(run.model, stackable=False)
         times = [time.perf_counter()]
         packed = train(problem, runs, options.device)[:: options.every]
         times.append(time.perf_counter())
-        single = [train(problem, [run], options.device)[0] for run in runs[:: options.every]]
+        single = [train(problem, [replace(each, model=alone)], options.device)[0] for each in runs[:: options.every]]
         seconds = np.diff([*times, time.perf_counter()]) * [1, len(runs) / len(single)]
         totals += seconds
-        errors = [np.mean([rmse(outcome.prediction) for outcome in each]) for each in (packed, single)]
+        errors = [np.mean([rmse(outcome)[1] for outcome in each]) for each in (packed, single)]
         print(
             f"{subset}: packed {seconds[0]:.1f} s, RMSE {errors[0]:.2f}; "
             f"single {seconds[1]:.1f} s, RMSE {errors[1]:.2f}"

@@ -15,8 +15,12 @@ from torch.utils.data import DataLoader
 
 from benchmarks import nasa
 from rulloss.models.lstm import Lstm
-from rulloss.training.loop import build
+from rulloss.status import Status
+from rulloss.training.feed import Feed
+from rulloss.training.loop import Fit, build
 from rulloss.training.optimizer import rate_factors
+from rulloss.training.runs import RunResult
+from rulloss.training.stack import Stack
 
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 warnings.simplefilter("ignore")
@@ -74,42 +78,32 @@ def rul_datasets_lstm(subset: str) -> tuple[float, float]:
     return time.process_time() - started, float(errors.square().mean().sqrt())
 
 
-def ours_under_lightning(data: Path, subset: str, seeds: int) -> tuple[float, float]:
-    """The same model, inputs and recipe, with padded batches and no diagnostics."""
-    problem, rmse = nasa.problem(data, subset)
-    started, errors = time.process_time(), []
-    for seed in range(seeds):
-        run, fold = nasa.run(seed=seed), problem.fold(0)
-        recipe, lengths = run.recipe, fold.train.lengths.tolist()
-        units = list(
-            zip(
-                *(
-                    torch.as_tensor(a, dtype=torch.float32).split(lengths)
-                    for a in (fold.train.inputs, fold.train.target)
-                ),
-                strict=True,
-            )
-        )
+def ours_under_lightning(data: Path, subset: str) -> tuple[float, float]:
+    """One fit of the same model, inputs and recipe on all training engines, with padded batches and no diagnostics."""
+    problem, run, rmse = nasa.problem(data, subset, folds=1)
+    started, recipe, fold = time.process_time(), run.recipe, problem.fold(0)
+    stride, steady = recipe.stride, slice(*fold.train.steady)
+    arrays = (torch.as_tensor(each, dtype=torch.float32) for each in (fold.train.inputs, fold.train.target))
+    units = list(zip(*(each.split(fold.train.lengths.tolist()) for each in arrays), strict=True))
 
-        def padded(batch: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
-            return [
-                pad_sequence(list(part), True, fill)
-                for part, fill in zip(zip(*batch, strict=True), (0, np.nan), strict=True)
-            ]
+    def padded(batch: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
+        phases = torch.randint(stride, (len(batch),)).tolist()
+        inputs, target = (
+            pad_sequence([each[phase::stride] for each, phase in zip(part, phases, strict=True)], True, fill)
+            for part, fill in zip(zip(*batch, strict=True), (0, np.nan), strict=True)
+        )
+        inputs[..., steady] += recipe.jitter * torch.randn_like(inputs[:, :1, steady])
+        return [inputs, target]
 
-        module, loader = (
-            build(run, fold.train.inputs.shape[1]),
-            DataLoader(units, recipe.batch_size, shuffle=True, collate_fn=padded),
-        )
-        optimizer = torch.optim.AdamW(
-            module.parameters(), recipe.learning_rate, (0.9, recipe.beta2), weight_decay=recipe.weight_decay
-        )
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, [*rate_factors(recipe, recipe.epochs * len(loader)), 0].__getitem__
-        )
-        model = Regression(module, fold.train.target, ([optimizer], [{"scheduler": schedule, "interval": "step"}]))
-        _fit(model, loader, recipe.epochs, recipe.clip)
-        with torch.no_grad():
-            tested = model(pad_sequence(torch.as_tensor(fold.test.inputs).split(fold.test.lengths.tolist()), True))
-        errors.append(rmse(tested[torch.arange(tested.shape[1]) < torch.as_tensor(fold.test.lengths)[:, None]].numpy()))
-    return (time.process_time() - started) / seeds, float(np.mean(errors))
+    module = build(run, fold.train.inputs.shape[1], run.seed)
+    loader = DataLoader(units, recipe.batch_size, shuffle=True, collate_fn=padded)
+    optimizer = torch.optim.AdamW(
+        module.parameters(), recipe.learning_rate, (0.9, recipe.beta2), weight_decay=recipe.weight_decay
+    )
+    factors = [*rate_factors(recipe, recipe.epochs * len(loader)), 0]
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factors.__getitem__)
+    model = Regression(module, fold.train.target, ([optimizer], [{"scheduler": schedule, "interval": "step"}]))
+    _fit(model, loader, recipe.epochs, recipe.clip)
+    stack = Stack([module], "cpu", stride)
+    prediction = stack.predict(Feed([fold.test], stack.batching, "cpu"))[0, :-1].numpy() * model.spread + model.centre
+    return time.process_time() - started, rmse(RunResult([Fit(Status.OK, {}, 0, 0, prediction=prediction)]))[0]

@@ -1,4 +1,4 @@
-"""The CPU time and RMSE of one run on each C-MAPSS subset, beside two peers. All use one thread.
+"""The CPU time and RMSE of one fit and of a whole run on each C-MAPSS subset, beside two peers. All use one thread.
 
 python -m benchmarks.training --data FOLDER
 """
@@ -8,21 +8,23 @@ import gzip
 import os
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
 from benchmarks import nasa
+from rulloss.data.splitters import FOLDS
 from rulloss.training import diagnostics
 from rulloss.training.runs import train
 
-SEEDS = 3
+SEEDS = 5
 
 
-def ours(data: Path, subset: str) -> tuple[float, float, float]:
-    """Seconds, RMSE, and the seconds that went into the diagnostics."""
-    problem, rmse = nasa.problem(data, subset)
+def ours(data: Path, subset: str, folds: int) -> tuple[float, float, float, float]:
+    """A run's seconds, the RMSE of one fit and of the run, and the seconds that went into the diagnostics."""
+    problem, run, rmse = nasa.problem(data, subset, folds)
     real, spent = diagnostics.of_epoch, []
 
     def timed(*arguments: object) -> object:
@@ -33,8 +35,8 @@ def ours(data: Path, subset: str) -> tuple[float, float, float]:
 
     with mock.patch.object(diagnostics, "of_epoch", timed):
         started = time.process_time()
-        errors = [rmse(train(problem, [nasa.run(seed=seed)], "cpu")[0].prediction) for seed in range(SEEDS)]
-    return (time.process_time() - started) / SEEDS, float(np.mean(errors)), sum(spent) / SEEDS
+        errors = [rmse(train(problem, [replace(run, seed=seed)], "cpu")[0]) for seed in range(SEEDS)]
+    return (time.process_time() - started) / SEEDS, *np.mean(errors, 0), sum(spent) / SEEDS
 
 
 def main() -> None:
@@ -52,22 +54,19 @@ def main() -> None:
             )
         from benchmarks import peers
 
-        ours(data, "FD001")
-        print("subset  rulloss (diagnostics)     ours under Lightning  rul-datasets LSTM")
-        totals = np.zeros(3)
+        ours(data, "FD001", 1)
+        titles = "one fit", "a run of 5", "folds=1", "under Lightning", "rul-datasets LSTM"
+        print("subset" + "".join(f"{title:>22}" for title in titles) + "  diagnostics")
+        totals = np.zeros(len(titles))
         for subset in nasa.SUBSETS:
-            own, lightning, peer = (
-                ours(data, subset),
-                peers.ours_under_lightning(data, subset, SEEDS),
-                peers.rul_datasets_lstm(subset),
-            )
-            totals += [own[0], lightning[0], peer[0]]
-            cells = [f"{seconds:6.2f} s, RMSE {rmse:5.2f}" for seconds, rmse, *_ in (own, lightning, peer)]
-            print(f"{subset}  {cells[0]} ({own[2] / (own[0] - own[2]):.1%})  {cells[1]}  {cells[2]}", flush=True)
-    print(
-        f"Total {totals.round(2)} s: {totals[2] / totals[0]:.1f} times less than rul-datasets, "
-        f"{totals[1] / totals[0]:.2f} times less than under Lightning"
-    )
+            (seconds, of_fit, of_run, diagnosed), alone = ours(data, subset, FOLDS), ours(data, subset, 1)
+            cells = [(seconds / FOLDS, of_fit), (seconds, of_run), alone[:2]]
+            cells += [peers.ours_under_lightning(data, subset), peers.rul_datasets_lstm(subset)]
+            totals += [spent for spent, _ in cells]
+            row = "".join(f"{spent:8.2f} s, RMSE {rmse:5.2f}" for spent, rmse in cells)
+            print(f"{subset} {row}  {diagnosed / (seconds - diagnosed):.1%}", flush=True)
+    for title, total in zip(titles, totals, strict=True):
+        print(f"{title}: {total:.2f} s in all, {totals[-1] / total:.1f} times less than rul-datasets")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from rulloss.flows.options import (
     Scheduler,
     StoreDir,
     WorkerCount,
+    flags_for,
 )
 from rulloss.parameters import split_commas
 from rulloss.storage.store import DEFAULT_STORE, Store
@@ -68,6 +69,7 @@ def run(
     datasets: tuple[str, ...] = (),
     losses: tuple[str, ...] = (),
     seeds: str = "",
+    minutes: float | None = None,
     metrics: str = "",
     model: str | None = None,
     epochs: int | None = None,
@@ -89,11 +91,12 @@ def run(
         name: The study's name. With --datasets and no study, it is named for those.
         datasets: For example FD001,omni.
         losses: For example mse,mae,huber:delta=5.
-        seeds: For example 0-9, or 42,123,456.
+        seeds: For example 0-9, or 42,123,456. auto takes as many as the noise and the margin call for.
+        minutes: The training time that --seeds auto may take; by default 10.
         metrics: Those that get verdicts, for example rmse,nasa_score,huber.
         model: See `rulloss list models`.
         epochs: Passes over the training data.
-        set: Any other setting, for example recipe=thorough,lead=6.
+        set: Any other setting, for example folds=1,lead=6.
         no_reuse: Train stored runs again.
         dry_run: Only tell how many runs there are and how long they would take.
     """
@@ -103,8 +106,9 @@ def run(
     own_options = [f"{key}={value}" for key, value in (("model", model), ("epochs", epochs)) if value is not None]
     settings = {key: [value] for key, value in parse_all(",".join([*set, *own_options])).items()}
     plugins = [file.absolute() for file in plugin]
+    flags = flags_for(store, plugin, device, scheduler)
     chosen = ordered_study(
-        study, Overrides(name, ",".join(datasets), ",".join(losses), seeds, metrics, settings, plugins)
+        study, Overrides(name, ",".join(datasets), ",".join(losses), seeds, metrics, settings, plugins, minutes, flags)
     )
 
     from rulloss.engine.order import Order
@@ -265,12 +269,14 @@ def predict(
     from rulloss.flows.console import errors
     from rulloss.plugins.loading import load_plugins
     from rulloss.report.formats import write_csv
-    from rulloss.report.terminal import printable
+    from rulloss.report.terminal import WARNING, printable
 
     # What a plugin prints must not land among the rows.
     with redirect_stdout(sys.stderr):
         load_plugins(plugin)
         predictor = find_predictor(Store(store.resolve()), model)
+        if predictor.caution:
+            errors.print(printable(predictor.caution), style=WARNING)
         rows = predictor.predict(
             file,
             level=level,

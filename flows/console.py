@@ -35,7 +35,7 @@ def comparison(found: "Findings") -> None:
 
 
 def verdicts(store: Store, study_id: str, skip_warnings: int = 0) -> None:
-    from rulloss.storage import reports, studies
+    from rulloss.storage import cautions, reports, studies
     from rulloss.storage.sources.source import SOURCES, providers
 
     comparison(found := reports.load_findings(store, study_id, with_runs=False))
@@ -53,6 +53,8 @@ def verdicts(store: Store, study_id: str, skip_warnings: int = 0) -> None:
     loss_of = dict(found["results"].select("run_id", "loss").rows())
     for dataset, run_id in list(studies.recommended_runs(store, study_id).items())[: terminal.MAX_SECTIONS]:
         if dataset not in built_in:
+            if caution := cautions.caution(store, run_id, [study_id]):
+                say(f"{dataset}: {caution}", WARNING)
             model = dataset if studies.latest_with(store, dataset) == study_id else run_id[:10]
             say(f"Use:    {_command()} predict{where} {model} FILE   ({loss_of[run_id]}, run {run_id[:10]})")
     columns = "dataset, loss, metric, difference, low, high, verdict"

@@ -23,6 +23,7 @@ from rulloss.engine.order import Order
 from rulloss.engine.seams import THREADS
 from rulloss.errors import unknown
 from rulloss.flows.ingest import store_as_task
+from rulloss.flows.options import flags_for
 from rulloss.flows.study import conduct
 from rulloss.losses.loss import LOSSES
 from rulloss.models.model import MODELS
@@ -30,7 +31,7 @@ from rulloss.storage.catalog import open_store
 from rulloss.storage.requests import OPTIONS, request_of
 from rulloss.storage.sources.source import Places, Reading
 from rulloss.storage.store import Store, is_held, locked
-from rulloss.study.definition import Overrides, Study, built_in_studies, load_study, ordered_study
+from rulloss.study.definition import Overrides, Study, built_in_studies, ordered_study
 from rulloss.tasks.machines import DaskMachines
 
 _VARIABLE, _AS_IN_STUDY = "RULLOSS_SERVICE", "as in the study"
@@ -62,6 +63,10 @@ class Service:
     @property
     def places(self) -> Places:
         return Places(Path(self.data) if self.data else None, self.offline)
+
+    @property
+    def flags(self) -> list[str]:
+        return flags_for(Path(self.root), self.plugins, self.compute["device"], self.compute["scheduler"])
 
     def studies(self) -> dict[str, str]:
         """The built-in ones and the nightly file, by the names that the form shows."""
@@ -131,6 +136,8 @@ def on_demand(
     epochs: Annotated[int, Field(ge=0)] = 0,
     reuse: bool = True,
     name: str = "",
+    folds: Annotated[int, Field(ge=0, le=20)] = 0,
+    minutes: Annotated[float, Field(ge=0)] = 0,
 ) -> str:
     """Compare losses. The verdicts and plots appear under the run's Artifacts.
 
@@ -139,18 +146,21 @@ def on_demand(
             amnl and claims about an hour; amnl-published needs a GPU.
         datasets: Leave empty for the study's own. FD001 to FD004 are turbofans, and omni is the solar wind.
         losses: Leave empty for the study's own. Each is compared with mse, or with the first if mse is not among them.
-        seeds: For example 0-9, or 42,123,456. Leave empty for the study's own. A verdict needs at least three.
+        seeds: For example 0-9, or 42,123,456, or auto. Leave empty for the study's own. A verdict needs three.
         model: causal is the fast default. The others take minutes a run on a CPU.
         epochs: Passes over the training data; 0 for the study's own.
         reuse: Take finished runs from the store instead of training them again.
         name: The study's name. Leave empty for its own; quick on chosen datasets is named for those.
+        folds: Fits in a run; 0 for the study's own. With 1, verdicts rest on the test set alone.
+        minutes: The training time that the seeds auto may take; 0 for the study's own, which is usually 10.
     """
     service = _attended()
     if study not in service.studies():
         raise unknown("study", study, service.studies())
     settings: dict[str, list[Any]] = {} if model == _AS_IN_STUDY else {"model": [model]}
-    settings |= {"epochs": [epochs]} if epochs else {}
-    options = Overrides(name, ",".join(datasets), ",".join(losses), seeds, settings=settings)
+    settings |= {key: [value] for key, value in (("epochs", epochs), ("folds", folds)) if value}
+    lists = ",".join(datasets), ",".join(losses), seeds
+    options = Overrides(name, *lists, settings=settings, minutes=minutes or None, flags=service.flags)
     return service.conduct(ordered_study(service.studies()[study], options), reuse or _is_second_click())
 
 
@@ -158,7 +168,9 @@ def on_demand(
 def nightly() -> str:
     """Read the sources again, retrain what they changed, recheck a few stored runs, and report what is new."""
     service = _attended()
-    return service.conduct(load_study(service.nightly).model_copy(update={"refresh": True}))
+    return service.conduct(
+        ordered_study(service.nightly, Overrides(flags=service.flags)).model_copy(update={"refresh": True})
+    )
 
 
 @flow(name="ingest", flow_run_name="ingest {kind}")

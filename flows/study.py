@@ -37,6 +37,9 @@ class _Shown(Events):
     def bad_source(self, dataset: str, warning: str) -> None:
         report_bad_source(dataset, warning)
 
+    def noted(self, note: str) -> None:
+        console.say(note)
+
     def starting(self, plan: Plan, packs: list[Pack], workers: int) -> None:
         console.say(opening(plan, packs, workers))
 

@@ -10,9 +10,10 @@ from datetime import datetime
 from types import UnionType
 from typing import Annotated, Any, ClassVar, dataclass_transform, get_args, get_origin, get_type_hints
 
+from rulloss.data.sequences import Cells
 from rulloss.parameters import Value
 from rulloss.scoring.metrics import METRICS, Score
-from rulloss.status import Status, StudyStatus, Verdict
+from rulloss.status import Scoring, Status, StudyStatus, Verdict
 
 Columns = dict[str, tuple[str, str]]
 """Each column's SQL type and comment."""
@@ -25,7 +26,11 @@ _SQL_TYPES: dict[Any, str] = {
     list[str]: "VARCHAR[]",
 }
 
-METRIC_COLUMNS: Columns = {name: ("DOUBLE", metric.description) for name, metric in METRICS.items()}
+CV = "cv_"
+METRIC_COLUMNS: Columns = {name: ("DOUBLE", metric.description) for name, metric in METRICS.items()} | {
+    CV + name: ("DOUBLE", f"{name} of single fits, over all that each did not train on. NULL with one fit.")
+    for name in METRICS
+}
 COURSE_COLUMNS: Columns = {
     "spikes": ("DOUBLE", "Epochs whose loss was over 1.5 times the one before."),
     "epochs_to_converge": ("DOUBLE", "The first epoch within 5% of the final RMSE."),
@@ -52,10 +57,10 @@ SETTINGS: Columns = {
     "aids": ("BOOLEAN", "False turns off EMA, warm-up, the schedule, clipping and weight decay."),
     "holdout": ("DOUBLE", "Share of a fleet's training units held out; 0.2 when another setting needs validation."),
     "lead": ("BIGINT", "Steps ahead that a series is forecast."),
-    "splitter": (
-        "VARCHAR",
-        "What deals the units or steps into fits; by default given, or unit_folds without a test file.",
-    ),
+    "splitter": ("VARCHAR", "What deals the units or steps into fits: given, unit_folds, rolling_origins or your own."),
+    "folds": ("BIGINT", "Fits in a run. With 1, verdicts use the test set alone; a fleet without one always has more."),
+    "stride": ("BIGINT", "An epoch reads every so many steps, and a fleet's inputs are means over as many."),
+    "jitter": ("DOUBLE", "SD of the random shifts of a unit's baselines in each epoch, in SDs of the input."),
 }
 _FIGURE_COLUMNS = METRIC_COLUMNS | COURSE_COLUMNS
 _VALIDATION_COLUMN: Columns = {"validation_rmse": ("DOUBLE", "RMSE on validation data at the epoch kept.")}
@@ -73,6 +78,7 @@ RunId = Annotated[str, "A hash of all that decides the run's result."]
 LossLabel = Annotated[str, "The loss, with any parameters that were given."]
 Low = Annotated[float, "Lower end of its 95% interval."]
 High = Annotated[float, "Upper end of its 95% interval."]
+FitsAveraged = Annotated[int, "The metrics without cv_ are those of the mean prediction of this many fits."]
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
@@ -141,9 +147,10 @@ class Trial(OfVariant):
 
     run_id: RunId = ""
     loss: LossLabel
-    seed: Annotated[int, "It sets the initial weights, the batches and any outliers."]
+    seed: Annotated[int, "It sets the initial weights, the batches, a fleet's folds and any outliers."]
     status: Annotated[Status, "ok, diverged, collapsed or failed."]
     reused: Annotated[bool, "True if an earlier execution trained it."] = False
+    fits_averaged: FitsAveraged = 1
     figures: Annotated[Mapping[str, float], _FIGURE_COLUMNS | _VALIDATION_COLUMN] = field(default_factory=dict)
     broke_at_epoch: Annotated[int | None, "When a diverged or collapsed run broke."] = None
     cause: Annotated[str | None, "What led up to that."] = None
@@ -153,6 +160,8 @@ class Trial(OfVariant):
     model_settings: Annotated[str, "The model's settings, as JSON."] = "{}"
     scores: Mapping[str, Score] = field(default_factory=dict)
     """The metrics that are compared, unit by unit. They are not stored, and a diverged or failed run has none."""
+    cells: Cells | None = None
+    """What the scores whose names start with cv_ are of."""
 
     def value(self, name: str) -> float:
         return self.scores[name].value if name in self.scores else self.figures.get(name, math.nan)
@@ -164,12 +173,21 @@ class Summary(OfVariant):
     loss: LossLabel
     runs: Annotated[int, "Its runs, one per seed."]
     counts: Annotated[Mapping[Status, int], _COUNT_COLUMNS]
+    fits_averaged: FitsAveraged
     means: Annotated[Mapping[str, float], _MEAN_COLUMNS]
 
 
-class Comparison(OfVariant):
-    """One row per contrast and metric."""
+class Judged(Record):
+    low: Low
+    high: High
+    p_adjusted: Annotated[float, "The p-value after Holm's correction."]
+    verdict: Annotated[Verdict | None, "better, worse, same, no_gain, undecided or unstable; NULL for bias."]
+    seeds: Annotated[int, "Seeds that both sides finished."]
+    note: Annotated[str, "What would decide it, how many runs broke, or that few units carry it."]
+    scoring: Annotated[Scoring, "The evidence: cross (the cv_ metric, on all units) or test (the test set alone)."]
 
+
+class _Contrasted(OfVariant):
     loss: LossLabel
     factor: Annotated[str, "What differs from the baseline: loss, or a setting."]
     baseline: Annotated[str, "The baseline loss or, for a setting, the baseline variant."]
@@ -177,12 +195,27 @@ class Comparison(OfVariant):
     value: Annotated[float, "Its mean over the paired seeds."]
     baseline_value: Annotated[float, "The baseline's mean."]
     difference: Annotated[float, "Value minus baseline value, in the metric's unit."]
-    low: Low
-    high: High
-    p_adjusted: Annotated[float, "The p-value after Holm's correction."]
-    verdict: Annotated[Verdict | None, "better, worse, same, undecided or unstable; NULL for bias."]
-    seeds: Annotated[int, "Seeds that both sides finished."]
-    note: Annotated[str, "What would decide it, how many runs broke, or that few units carry it."]
+
+
+class Comparison(Judged, _Contrasted):
+    """One row per contrast and metric."""
+
+    seeds_worth: int = 0
+    """As `Estimate.seeds_worth` gives them."""
+
+
+class _OverDatasets(Record):
+    pool: Annotated[str, "C-MAPSS, or the name that the study gives a group of datasets."]
+    datasets: Annotated[list[str], "Those in the mean."]
+    variant: Annotated[str, "The swept settings, or 'default'."]
+    loss: LossLabel
+    baseline: Annotated[str, "The baseline loss."]
+    metric: Annotated[str, "A metric, or a loss used as one."]
+    difference: Annotated[float, "The plain mean over the datasets of the difference, in per cent of the baseline."]
+
+
+class Pooled(Judged, _OverDatasets):
+    """One row per study, pool, variant, contrast and metric."""
 
 
 class Recommendation(OfVariant):
@@ -193,6 +226,9 @@ class Recommendation(OfVariant):
     loss: Annotated[str | None, "The loss to train with; NULL if there is no skill to compare."]
     winning_baseline: Annotated[str | None, "A simple baseline that beats every loss, if one does."] = None
     advice: Annotated[str, "The recommendation in words."]
+    gain: Annotated[float | None, "What that loss gains, in per cent of the baseline loss, if it is better."] = None
+    most_gain: Annotated[float | None, "Else the most that any loss could gain, by its 95% interval."] = None
+    command: Annotated[str | None, "What would narrow that, if it is above the margin."] = None
 
 
 class Baseline(OfVariant):
@@ -280,13 +316,17 @@ class JudgedClaim(OfVariant):
     claim: Annotated[str, "The claim's id."]
     statement: Annotated[str, "The claim in words."]
     stated: Annotated[str, "The effect that it states."]
-    measured: Annotated[float, "The effect measured."]
+    measured: Annotated[float, "The effect measured, on the test set."]
     low: Low
     high: High
     unit: Annotated[str, "The unit of the measurement, if not the metric's own."]
     setting: Annotated[str, "The model, size, epochs and seeds behind the verdict."]
     verdict: Annotated[str, "holds, weaker, fails or undecided."]
     note: Annotated[str, "Further figures."]
+    cv_measured: Annotated[float | None, "The effect on all units, across folds, where the runs have folds."] = None
+    cv_low: Annotated[float | None, "Lower end of its 95% interval."] = None
+    cv_high: Annotated[float | None, "Upper end of its 95% interval."] = None
+    cv_verdict: Annotated[str | None, "The verdict on that evidence."] = None
 
 
 class DatasetFacts(OfDataset):
@@ -320,6 +360,7 @@ class Analysis:
     summary: list[Summary] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
     recommendations: list[Recommendation] = field(default_factory=list)
+    pooled: list[Pooled] = field(default_factory=list)
     baselines: list[Baseline] = field(default_factory=list)
     stability: list[Grade] = field(default_factory=list)
     stress_cells: list[StressCell] = field(default_factory=list)

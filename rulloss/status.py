@@ -24,8 +24,16 @@ class Verdict(StrEnum):
     BETTER = "better"
     WORSE = "worse"
     SAME = "same"
+    NO_GAIN = "no_gain"
     UNDECIDED = "undecided"
     UNSTABLE = "unstable"
+
+
+class Scoring(StrEnum):
+    """The evidence behind a verdict: every unit, across folds, or the test set alone."""
+
+    CROSS = "cross"
+    TEST = "test"
 
 
 class StudyStatus(StrEnum):

@@ -41,7 +41,7 @@ def is_whole(file: Path, thorough: bool = False) -> bool:
 
 def damage_in_run(store: Store, run_id: str, thorough: bool = False) -> Path | None:
     folder = store.run(run_id)
-    files = [*(folder / name for name in RUN_FILES), *folder.glob("tuning.parquet")]
+    files = [*(folder / name for name in RUN_FILES), *folder.glob("tuning.parquet"), *folder.glob("cv_*.parquet")]
     return next((file for file in files if not is_whole(file, thorough)), None)
 
 

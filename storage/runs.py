@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 import safetensors.torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from rulloss.storage.datasets import describe
 from rulloss.storage.store import Damaged, Store
 from rulloss.study.plan import Plan, Planned
 from rulloss.training.loop import Fit
+from rulloss.training.recipe import fit_seed
 from rulloss.training.runs import RunResult
 
 WEIGHTS = "weights.safetensors"
@@ -47,6 +49,8 @@ class RunFile:
     witness: list[float] | None = None
     model_code: str = ""
     """The first release stored this in place of the three above."""
+    fit_seeds: list[int] | None = None
+    """In the first release, each was the run's."""
 
     @classmethod
     def read(cls, file: Path) -> "RunFile":
@@ -78,24 +82,35 @@ def _about(plan: Plan, planned: Planned, result: RunResult) -> RunFile:
         seen=asdict(used.seen),
         n_inputs=prepared.n_inputs,
         witness=result.witness,
+        fit_seeds=[fit_seed(run.seed, fold) for fold in range(len(result.fits))],
     )
 
 
-def _tables(answers: Answers, result: RunResult) -> dict[str, pl.DataFrame]:
-    by_fold = [
-        pl.DataFrame(fit.epochs).with_row_index("epoch", 1).with_columns(fold=fold)
-        for fold, fit in enumerate(result.fits)
-    ]
+def _steps(answers: Answers, prediction: np.ndarray) -> pl.DataFrame:
     steps = {
         "unit": pl.Series(answers.names, dtype=pl.String).gather(answers.unit),
         "step": answers.step,
         "truth": answers.truth,
-        "prediction": result.prediction,
-        "scored": answers.weight > 0,
+        "prediction": prediction,
     }
-    steps |= {} if answers.timestamp is None else {"timestamp": answers.timestamp}
-    tuning = {"tuning": pl.DataFrame(result.candidates)} if result.candidates else {}
-    return {"epochs": pl.concat(by_fold), "predictions": pl.DataFrame(steps)} | tuning
+    if answers.timestamp is not None:
+        steps["timestamp"] = answers.timestamp
+    if cells := answers.cells:
+        steps |= {"fold": cells.fit[answers.unit], "split": pl.Series(cells.split).gather(answers.unit)}
+    return pl.DataFrame(steps)
+
+
+def _tables(planned: Planned, result: RunResult) -> dict[str, pl.DataFrame]:
+    prepared = planned.group.prepared
+    by_fold = [
+        pl.DataFrame(fit.epochs).with_row_index("epoch", 1).with_columns(fold=fold)
+        for fold, fit in enumerate(result.fits)
+    ]
+    tested = _steps(prepared.answers, result.prediction).with_columns(scored=prepared.answers.weight > 0)
+    tables = {"epochs": pl.concat(by_fold, how="diagonal"), "predictions": tested}
+    if prepared.cv:
+        tables["cv_predictions"] = _steps(prepared.cv(planned.run.seed), result.cv_prediction)
+    return tables | ({"tuning": pl.DataFrame(result.candidates)} if result.candidates else {})
 
 
 def write_weights(folder: Path, by_fold: list[dict[str, Tensor]]) -> None:
@@ -117,7 +132,7 @@ def read_weights(folder: Path) -> list[dict[str, Tensor]]:
 def save(store: Store, plan: Plan, planned: Planned, result: RunResult) -> None:
     try:
         with store.writing(store.run(planned.run_id)) as folder:
-            for view, table in _tables(planned.group.prepared.answers, result).items():
+            for view, table in _tables(planned, result).items():
                 rows = parquet.checked(view, table.with_columns(run_id=pl.lit(planned.run_id)), "scored")
                 parquet.write(folder / f"{view}.parquet", rows)
             write_weights(folder, [fit.weights for fit in result.fits])
@@ -142,9 +157,12 @@ def load(store: Store, run_id: str) -> RunResult:
         table = table.drop("^validation_.*$")
     epochs = [{c.name: c.to_numpy() for c in part} for part in table.partition_by("fold", include_key=False)]
     fits = list(map(Fit, about.fold_statuses, epochs, about.learning_rates, about.losses_over_constant))
-    return RunResult(
-        fits, parquet.read(folder / "predictions.parquet")["prediction"].to_numpy(writable=True), about.seconds
-    )
+
+    def predicted(view: str) -> np.ndarray:
+        return parquet.read(folder / f"{view}.parquet", "prediction").to_series().to_numpy(writable=True)
+
+    across = predicted("cv_predictions") if len(fits) > 1 else np.empty(0)
+    return RunResult(fits, about.seconds, prediction=predicted("predictions"), cv_prediction=across)
 
 
 def starting_with(store: Store, start: str) -> list[str]:

@@ -125,13 +125,20 @@ VIEWS: dict[str, View] = {
         _IN_A_STUDY,
     ),
     "predictions": View(
-        "One row per scored step of a run: for C-MAPSS, each test engine's last cycle.",
+        "One row per scored step of a run: for C-MAPSS, each test engine's last cycle. With a test set and "
+        "several folds, a fleet's prediction is the mean of the fits, and a series' is its last origin's.",
         "runs/*/predictions.parquet",
         _STEPS,
         f"scored AND {_IN_A_STUDY}",
     ),
     "trajectories": View(
         "One row per test step of a run, scored or not.", "runs/*/predictions.parquet", _STEPS, _IN_A_STUDY
+    ),
+    "cv_predictions": View(
+        "One row per fit and step that the cv_ metrics count, for runs of several fits.",
+        "runs/*/cv_predictions.parquet",
+        _RUN | _FOLD | {"split": _text("Where the dataset has the unit: train, validation or test.")} | _STEPS,
+        _IN_A_STUDY,
     ),
     "tuning": View(
         "One row per learning rate that a tuned run tried.",

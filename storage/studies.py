@@ -59,6 +59,11 @@ def add_warnings(store: Store, study_id: str, warnings: Sequence[str]) -> None:
     set_state(store, replace(old, warnings=[*old.warnings, *warnings]))
 
 
+def add_note(store: Store, study_id: str, note: str) -> None:
+    old = state(store, study_id)
+    set_state(store, replace(old, notes=[*old.notes, note]))
+
+
 def restore_state(store: Store, study_id: str, warnings: Sequence[str]) -> None:
     """From the rest of its folder."""
     lost = "The record of this study was damaged. Its name, its settings and its own warnings are lost."
@@ -66,7 +71,7 @@ def restore_state(store: Store, study_id: str, warnings: Sequence[str]) -> None:
     warnings = [lost, *warnings, *(["SIMULATED DATA was used."] if simulated else [])]
     started_at = datetime.strptime(study_id[:15], "%Y%m%d-%H%M%S")
     restored = _counted(store, StudyState(study_id=study_id, name="unknown", started_at=started_at, warnings=warnings))
-    status = StudyStatus.COMPLETED if _is_analysed(store, study_id) else StudyStatus.CRASHED
+    status = StudyStatus.COMPLETED if is_analysed(store, study_id) else StudyStatus.CRASHED
     set_state(store, replace(restored, simulated=simulated, status=StudyStatus.FAILED if restored.failed else status))
 
 
@@ -112,13 +117,13 @@ def table(store: Store, study_id: str, view: str) -> pl.DataFrame:
     return parquet.frame(view, parquet.read(file) if file.exists() else None)
 
 
-def _is_analysed(store: Store, study_id: str) -> bool:
+def is_analysed(store: Store, study_id: str) -> bool:
     """Every analysis has these two tables, unless they were damaged."""
     return all(_file(store, study_id, view).exists() for view in ("summary", "study_datasets"))
 
 
 def analysed(store: Store) -> list[str]:
-    return [each for each in store.study_ids() if _is_analysed(store, each)]
+    return [each for each in store.study_ids() if is_analysed(store, each)]
 
 
 def latest(store: Store) -> str:
@@ -129,7 +134,7 @@ def latest(store: Store) -> str:
 
 def analysis(store: Store, study_id: str) -> dict[str, pl.DataFrame]:
     known = study_id in store.study_ids()
-    if not (known and _is_analysed(store, study_id)):
+    if not (known and is_analysed(store, study_id)):
         fault = "has no findings, since it did not finish or they were damaged. Run it again"
         raise UserError(
             f"The study {study_id} {fault if known else 'is not in the store'}. "

@@ -50,7 +50,7 @@ def _empty_file(view: View, store: Store) -> Path:
 def write_empty_files(store: Store) -> None:
     for name, view in VIEWS.items():
         if name != "datasets":
-            extra = {"scored": pl.Boolean} if view.files.endswith("predictions.parquet") else {}
+            extra = {"scored": pl.Boolean} if view.files.endswith("/predictions.parquet") else {}
             with store.writing(_empty_file(view, store)) as file:
                 parquet.write(file, pl.DataFrame(schema={**parquet.schema_of(name), **extra}))
 

@@ -42,9 +42,11 @@ class ProgressArtifact:
 
 
 def show_report(study: str, study_id: str, report: Document) -> None:
-    for what in ("summary", "comparisons", "stability", "claims"):
+    for what in ("summary", "comparisons", "pooled", "stability", "claims"):
         rows = [
-            ({} if what == "claims" else {"Data": section.title.partition(":")[0]}) | row
+            ({} if what == "claims" else {"Data": section.title.partition(":")[0]})
+            | row
+            | ({"Scored": table.caption.partition(".")[0]} if what == "summary" else {})
             for section in report.sections
             for table in section.tables
             if table.name == what

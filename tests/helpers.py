@@ -13,6 +13,7 @@ from rulloss.data import simulation
 from rulloss.engine import pipeline
 from rulloss.engine.order import Order
 from rulloss.engine.seams import Crash, Events, Executor
+from rulloss.evaluation.results import arranged
 from rulloss.flows.cli import main
 from rulloss.storage import catalog, datasets, studies
 from rulloss.storage.sources.source import Places
@@ -64,7 +65,11 @@ def plan_of(dataset, **study):
 
 
 def result_of(planned):
-    return train(planned.group.prepared.problem, [planned.run], "cpu")[0]
+    return results_of([planned])[0]
+
+
+def results_of(pack, device="cpu"):
+    return list(map(arranged, pack, train(pack[0].group.prepared.problem, [each.run for each in pack], device)))
 
 
 def executed(store, dataset, machines=None, **study):

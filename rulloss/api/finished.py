@@ -33,6 +33,10 @@ class FinishedStudy:
         return self._found["comparisons"]
 
     @property
+    def pooled(self) -> pl.DataFrame:
+        return self._found["pooled"]
+
+    @property
     def summary(self) -> pl.DataFrame:
         return self._found["summary"]
 

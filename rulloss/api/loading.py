@@ -1,6 +1,7 @@
 """Using a trained model. This loads neither Prefect nor Dask."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -23,4 +24,7 @@ def load(model: str | os.PathLike[str], /, *, plugin: Plugins = (), store: Folde
     """
     with caller_untouched():
         load_plugins(plugin_files(plugin))
-        return find_predictor(store_at(store), model) if isinstance(model, str) else from_folder(Path(model))
+        found = find_predictor(store_at(store), model) if isinstance(model, str) else from_folder(Path(model))
+    if found.caution:
+        warnings.warn(found.caution, RuntimeWarning, stacklevel=2)
+    return found

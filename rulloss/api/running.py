@@ -30,6 +30,9 @@ class _Printed(Events):
         self.console = plain_console(quiet=quiet, force_jupyter=False if quiet else None)
         self.say = partial(say, self.console)
 
+    def noted(self, note: str) -> None:
+        self.say(note)
+
     def starting(self, plan: Plan, packs: list[Pack], workers: int) -> None:
         self.say(opening(plan, packs, workers))
 
@@ -55,6 +58,7 @@ def run(
     datasets: Named | Iterable[Named] = (),
     losses: Named | Iterable[Named] = (),
     seeds: str | int | Iterable[int] = "",
+    minutes: float | None = None,
     metrics: Named | Iterable[Named] = (),
     set: str | Mapping[str, Any] = "",
     device: str = "auto",
@@ -89,6 +93,7 @@ def run(
             metrics=names.labels(metrics, "loss"),
             settings={key: names.values(key, value) for key, value in (fixed | settings).items() if value is not None},
             plugins=plugin_files(plugin),
+            minutes=minutes,
         )
         chosen = ordered_study(study if isinstance(study, Mapping) else os.fspath(study), overrides)
         places, machines = Places.checked(*data_and_offline(data, offline)), DaskMachines(device, workers, scheduler)

@@ -72,7 +72,7 @@ class Conventions:
     """Further scopes of metrics that apply to it."""
     rows_per_step: int = 0
     life: float = 0.0
-    """What a unit's age is divided by."""
+    """Of a usual unit."""
     setting_ranges: tuple[float, ...] = ()
     """Of its first inputs, if those are operating settings. The first of them then tells the regime."""
     last_step_only: bool = False
@@ -84,6 +84,8 @@ class Conventions:
     smoothing: int = 1
     block: int = 0
     """These three as in `SeriesLayout`."""
+    pool: str = ""
+    """The benchmark of independent datasets that it is one of."""
 
 
 @dataclass(frozen=True)

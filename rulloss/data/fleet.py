@@ -8,15 +8,15 @@ import polars as pl
 
 from rulloss.data.columns import categories_of, encoded
 from rulloss.data.dataset import SECONDS_IN, Dataset
-from rulloss.data.fleet_folds import Fleet, FleetOptions, Scaler, fleet_problem, inputs_of, simple_baselines
-from rulloss.data.sequences import UNITS_PER_BATCH, USUAL_EPOCHS, Answers, Apply, Prepared, Preparing, positions_in
-from rulloss.data.splitters import Items, Split, splits_of, with_holdout
+from rulloss.data.fleet_answers import FleetAnswers
+from rulloss.data.fleet_folds import Fleet, FleetOptions, Scaler, fit_scaler, fleet_problem, inputs_of
+from rulloss.data.fleet_recipe import causal_defaults, usual_epochs, usual_stride
+from rulloss.data.sequences import Apply, Prepared, Preparing, positions_in
+from rulloss.data.splitters import FOLDS, Deals, Items, splits_of, with_holdout
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
 
 STEPS_PER_UNIT = 200
-FEWEST_STEPS, MOST_STEPS = 500, 3000
-"""The optimiser steps that the default model gets on a very small fleet, and on a very large one."""
 
 
 @dataclass(frozen=True)
@@ -71,67 +71,55 @@ def _units(dataset: Dataset) -> tuple[Fleet, Items, np.ndarray, FleetLayout]:
     return fleet, items, labels["step"].to_numpy(), layout
 
 
-def _splits(dataset: Dataset, items: Items, splitter: str, holdout: float) -> list[Split]:
+def _deals(dataset: Dataset, items: Items, splitter: str, holdout: float) -> Deals:
     splits = [with_holdout(split, items, holdout) for split in splits_of(splitter, items, dataset.name)]
     if any(items.labelled[split.train].sum() < 2 for split in splits):
         cause = f"a holdout of {holdout:g}" if holdout else f"the splitter {splitter}"
         raise UserError(f"{dataset.name} has too few failed training units for {cause}.")
-    return [split._replace(test=split.test[items.labelled[split.test]]) for split in splits]
+    units = items.of("train")
+    alike = (units[items.labelled[units]], units[~items.labelled[units]]) if splitter == "unit_folds" else ()
+    return Deals([split._replace(test=split.test[items.labelled[split.test]]) for split in splits], alike)
 
 
-def _answers(
-    dataset: Dataset, fleet: Fleet, items: Items, steps: np.ndarray, splits: list[Split], scale: float
-) -> Answers:
-    cap, units = dataset.shape.cap, np.concatenate([split.test for split in splits])
-    lengths = fleet.lengths[units]
-    position = positions_in(lengths)
-    order = np.repeat(fleet.last[units] + 1 - lengths, lengths) + position
-    at_last_step = np.repeat((items.part[units] == "test") & dataset.conventions.last_step_only, lengths)
-    is_last = position == np.repeat(lengths - 1, lengths)
-    # The baselines need no sensors, and copying those for each fold would take seconds on a large fleet.
-    bare = replace(fleet, values=fleet.values[:, :0])
-    by_fold = [simple_baselines(bare.take(split.train), cap)(bare.take(split.test)) for split in splits]
-    return Answers(
-        scopes=("fleet", *dataset.conventions.scopes),
-        scale=scale,
-        cap=cap,
-        names=items.names[units],
-        unit=np.repeat(np.arange(len(lengths)), lengths),
-        step=steps[order],
-        truth=np.minimum(fleet.rul[order], cap),
-        weight=np.where(at_last_step, is_last, np.repeat(1 / lengths, lengths)),
-        baselines={name: np.concatenate([each[name] for each in by_fold]) for name in by_fold[0]},
-        uncapped=fleet.rul[order],
-    )
-
-
-def _epochs(splits: list[Split]) -> int:
-    units = np.mean([len(split.train) + len(split.validation) for split in splits])
-    steps_per_epoch = np.ceil(units / UNITS_PER_BATCH)
-    return max(3, int(np.ceil(np.clip(USUAL_EPOCHS, FEWEST_STEPS / steps_per_epoch, MOST_STEPS / steps_per_epoch))))
+def _folds(dataset: Dataset, items: Items, preparing: Preparing) -> int:
+    failed = int(items.labelled[items.of("train")].sum())
+    if preparing.folds > failed:
+        raise UserError(f"{dataset.name} has {failed} failed training units, too few for {preparing.folds} folds.")
+    if not len(items.of("test")) or preparing.splitter == "unit_folds":
+        return preparing.folds if preparing.folds > 1 else FOLDS
+    return preparing.folds or (preparing.most_folds if failed >= preparing.most_folds else 1)
 
 
 def prepare_fleet(dataset: Dataset, preparing: Preparing) -> Prepared:
     fixed, request, cap = dataset.conventions, dataset.request, dataset.shape.cap
     fleet, items, steps, layout = _units(dataset)
-    splitter = preparing.splitter or ("given" if len(items.of("test")) else "unit_folds")
-    splits = _splits(dataset, items, splitter, preparing.holdout)
-    options = FleetOptions(cap, preparing.features, fixed.life, fixed.setting_ranges)
-    problem = fleet_problem(fleet, splits, options, asdict(layout))
-    answers = _answers(dataset, fleet, items, steps, splits, problem.scale)
+    items = replace(items, folds=_folds(dataset, items, preparing))
+    splitter = preparing.splitter or ("unit_folds" if items.folds > 1 else "given")
+    deals = _deals(dataset, items, splitter, preparing.holdout)
+    stride = preparing.stride or usual_stride(fleet.lengths[items.of("train")])
+    options = FleetOptions(cap, preparing.features, fixed.life, fixed.setting_ranges, stride)
+    problem = fleet_problem(fleet, deals, options, asdict(layout))
+    # The answers need no sensors, and copying those for each fold would take seconds on a large fleet.
+    marks = FleetAnswers(replace(fleet, values=np.empty((len(steps), 0))), items, steps, deals, cap, fixed)
+    answers = marks.test()
     # A stored run also holds the units' names, which steps are scored, and the columns that `predict` asks for.
-    problem = replace(problem, key=digest(problem.key, answers.names.tolist(), answers.weight, request.columns))
+    problem = replace(problem, key=digest(problem.key, items.names.tolist(), steps, answers.weight, request.columns))
     training_ruls = fleet.rul[np.repeat(items.part == "train", fleet.lengths)]
     named_unit = fixed.target_unit or dataset.shape.time_unit
+    scaler = fit_scaler(fleet.take(deals.splits[0].train), options)
+    units = float(np.mean([len(split.train) + len(split.validation) for split in deals.splits]))
     return Prepared(
         problem=problem,
         answers=answers,
+        tested=marks.tested,
+        cv=marks.cv if problem.folds > 1 else None,
         rows=len(dataset.rows),
-        n_inputs=problem.fold(0).test.inputs.shape[1],
+        n_inputs=scaler.n_inputs,
         target_unit=named_unit or (f"units of {request.time[0]}" if request.time else "cycles"),
         training_targets=np.minimum(training_ruls[np.isfinite(training_ruls)], cap),
-        defaults={"epochs": fixed.epochs or _epochs(splits)},
-        resolved={"splitter": splitter},
+        defaults={"epochs": fixed.epochs or usual_epochs(units)},
+        causal_defaults=causal_defaults(units, stride),
+        resolved={"splitter": splitter, "folds": problem.folds},
     )
 
 

@@ -9,12 +9,15 @@ import numpy as np
 from numpy import ndarray
 
 from rulloss.data.sequences import Fold, Problem, Sequences, positions_in, starts_of
-from rulloss.data.splitters import Split
+from rulloss.data.splitters import Deals
 from rulloss.fingerprint import digest
 
 CAP_IN_CYCLES = 125.0
 """C-MAPSS's cap. Another fleet's cap counts as that many cycles, which gives its scale."""
 BASELINE_STEPS, MAX_REGIMES, MAX_SDS = 30, 12, 12.0
+ROWS_AT_ONCE = 2048
+AGE_AT_LIFE = 3
+"""The input for age at the end of a usual life. It then varies about as much as the standardised ones."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,15 @@ class Fleet:
     def last(self) -> ndarray:
         return np.cumsum(self.lengths) - 1
 
+    def rows_of(self, units: ndarray) -> ndarray:
+        lengths = self.lengths[units]
+        return np.repeat(starts_of(self.lengths)[units], lengths) + positions_in(lengths)
+
     def take(self, units: ndarray) -> "Fleet":
         """`units` are indices, in order."""
         if len(units) == len(self.lengths):
             return self
-        rows = np.repeat(np.isin(np.arange(len(self.lengths)), units), self.lengths)
+        rows = self.rows_of(units)
         return Fleet(self.values[rows], self.age[rows], self.rul[rows], self.lengths[units])
 
     @classmethod
@@ -59,6 +66,7 @@ class FleetOptions:
     life: float = 0.0
     setting_ranges: tuple[float, ...] = ()
     """These two as in `Conventions`."""
+    stride: int = 1
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,14 @@ class Scaler:
     sd: list[list[float]]
     columns: list[int]
     life: float
+    """What age is divided by."""
     features: str
+    smoothing: int = 1
+    """The steps that each input is the mean of."""
+
+    @property
+    def n_inputs(self) -> int:
+        return 2 * len(self.columns) + 1 if self.features == "history" else len(self.columns)
 
 
 def _regime_of(values: ndarray, regimes: list[float]) -> ndarray:
@@ -121,32 +136,42 @@ def fit_scaler(fleet: Fleet, options: FleetOptions) -> Scaler:
     mean[:, :settings], sd[:, :settings] = 0, options.setting_ranges
     first = settings if options.features == "history" else 0
     columns = [each for each in range(first, sd.shape[1]) if sd[:, each].any()]
-    life = options.life or fleet.median_life()
-    return Scaler(column, regimes, mean.tolist(), sd.tolist(), columns, life, options.features)
+    life = (options.life or fleet.median_life()) / AGE_AT_LIFE
+    return Scaler(column, regimes, mean.tolist(), sd.tolist(), columns, life, options.features, options.stride)
 
 
 def inputs_of(fleet: Fleet, scaler: Scaler) -> ndarray:
     """Each column's drift from its baseline, that baseline, and age. The baseline is the mean of the first steps."""
-    regime = _regime_of(fleet.values[:, scaler.regime_column], scaler.regimes)
-    mean, sd = np.array(scaler.mean), np.array(scaler.sd)
     count, history = len(scaler.columns), scaler.features == "history"
-    inputs = np.empty((len(regime), 2 * count + 1 if history else count), np.float32)
-    start = np.repeat(starts_of(fleet.lengths), fleet.lengths)
-    seen = np.minimum(positions_in(fleet.lengths) + 1, BASELINE_STEPS)
-    early = np.minimum(starts_of(fleet.lengths)[:, None] + np.arange(BASELINE_STEPS), len(start) - 1)
-    baseline_at = np.repeat(np.arange(len(fleet.lengths)) * BASELINE_STEPS, fleet.lengths) + seen - 1
-    for place, column in enumerate(scaler.columns):
-        spread = np.where(sd[:, column] > 0, sd[:, column], np.inf)
-        standard = np.nan_to_num((fleet.values[:, column] - mean[regime, column]) / spread[regime]).clip(
-            -MAX_SDS, MAX_SDS
-        )
+    inputs = np.empty((len(fleet.age), scaler.n_inputs), np.float32)
+    mean, sd = np.array(scaler.mean)[:, scaler.columns], np.array(scaler.sd)[:, scaler.columns]
+    spread, starts = np.where(sd > 0, sd, np.inf), starts_of(fleet.lengths)
+    # A few units at a time, which stay in the cache and keep a large fleet's memory near that of the result.
+    for units in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // ROWS_AT_ONCE)) + 1):
+        lengths = fleet.lengths[units]
+        rows = slice(starts[units[0]], starts[units[0]] + lengths.sum())
+        regime, position = _regime_of(fleet.values[rows, scaler.regime_column], scaler.regimes), positions_in(lengths)
+        standard = (fleet.values[rows, scaler.columns] - mean[regime]) / spread[regime]
+        standard = np.where(np.isnan(standard), 0, standard).clip(-MAX_SDS, MAX_SDS)
         if history:
-            inputs[:, count + place] = baseline = standard[early].cumsum(1).ravel()[baseline_at] / seen
+            inputs[rows, count:-1] = baseline = _baselines(standard, lengths, position)
             standard -= baseline
-        inputs[:, place] = standard
+        inputs[rows, :count] = _smoothed(standard.astype(np.float32), position, scaler.smoothing)
     if history:
         inputs[:, -1] = fleet.age / scaler.life
     return inputs
+
+
+def _baselines(values: ndarray, lengths: ndarray, position: ndarray) -> ndarray:
+    early = np.minimum(starts_of(lengths)[:, None] + np.arange(BASELINE_STEPS), len(values) - 1)
+    so_far = values[early].cumsum(1) / np.arange(1, BASELINE_STEPS + 1)[:, None]
+    return so_far[np.repeat(np.arange(len(lengths)), lengths), np.minimum(position, BASELINE_STEPS - 1)]
+
+
+def _smoothed(values: ndarray, position: ndarray, steps: int) -> ndarray:
+    """The mean of the last steps. Before a unit's start, its first step stands in."""
+    rows = np.arange(len(values))
+    return sum((values.take(rows - np.minimum(back, position), 0) for back in range(1, steps)), values) / steps
 
 
 def _labels(fleet: Fleet, cap: float) -> tuple[ndarray, ndarray]:
@@ -170,23 +195,26 @@ def simple_baselines(train: Fleet, cap: float) -> Callable[[Fleet], dict[str, nd
     return lambda fleet: {"constant": np.full(len(fleet.age), constant), "age": np.interp(fleet.age, *by_age)}
 
 
-def make_fold(fleet: Fleet, splits: list[Split], options: FleetOptions, layout: dict[str, Any], index: int) -> Fold:
-    train, held, test = map(fleet.take, splits[index])
+def make_fold(fleet: Fleet, deals: Deals, options: FleetOptions, layout: dict[str, Any], index: int, seed: int) -> Fold:
+    train, held, test = map(fleet.take, deals.of(seed)[index])
     scaler, baselines = fit_scaler(train, options), simple_baselines(train, options.cap)
+    steady = (len(scaler.columns), 2 * len(scaler.columns)) if options.features == "history" else (0, 0)
 
     def sequences(part: Fleet) -> Sequences:
         target, at_least = _labels(part, options.cap)
-        return Sequences(inputs_of(part, scaler), target, part.lengths, baselines(part), at_least)
+        return Sequences(inputs_of(part, scaler), target, part.lengths, baselines(part), at_least, steady)
 
     unanswered = Sequences(inputs_of(test, scaler), np.full(len(test.age), np.nan), test.lengths)
-    preparation = {"layout": layout, "scaler": asdict(scaler)}
-    return Fold(sequences(train), sequences(held) if len(held.lengths) else None, unanswered, preparation)
+    preparation, validation = {"layout": layout, "scaler": asdict(scaler)}, sequences(held) if len(held.age) else None
+    return Fold(sequences(train), validation, unanswered, preparation, options.cap / CAP_IN_CYCLES)
 
 
-def fleet_problem(fleet: Fleet, splits: list[Split], options: FleetOptions, layout: dict[str, Any]) -> Problem:
-    key = digest(*vars(fleet).values(), *(part for split in splits for part in split), asdict(options), layout)
+def fleet_problem(fleet: Fleet, deals: Deals, options: FleetOptions, layout: dict[str, Any]) -> Problem:
+    splits, alike = deals.splits, deals.alike
+    key = digest(*vars(fleet).values(), *(part for split in splits for part in split), *alike, asdict(options), layout)
     # A unit that no fit learns from goes to the workers without its answers.
-    learnt = np.isin(np.arange(len(fleet.lengths)), np.concatenate([part for split in splits for part in split[:2]]))
-    fleet = replace(fleet, rul=np.where(np.repeat(learnt, fleet.lengths), fleet.rul, np.nan))
-    fold = partial(make_fold, fleet, splits, options, layout)
-    return Problem(key, options.cap / CAP_IN_CYCLES, options.cap, len(splits), fold)
+    learnt = np.concatenate([*alike, *(part for split in splits for part in split[:2])])
+    is_learnt = np.repeat(np.isin(np.arange(len(fleet.lengths)), learnt), fleet.lengths)
+    make = partial(make_fold, replace(fleet, rul=np.where(is_learnt, fleet.rul, np.nan)), deals, options, layout)
+    scale, size = options.cap / CAP_IN_CYCLES, 2 * fleet.values.nbytes
+    return Problem(key, scale, options.cap, len(splits), make, size, bool(alike), options.stride)

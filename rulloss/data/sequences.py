@@ -11,6 +11,8 @@ from numpy import ndarray
 from rulloss.parameters import Settings
 
 UNITS_PER_BATCH, USUAL_EPOCHS = 8, 40
+HELD_BYTES = 2**28
+"""The most that a worker spends on holding all the folds of a run."""
 Apply = Callable[[int, ndarray, ndarray], ndarray]
 """A trained run: from a fold's number, inputs and the units' lengths to a prediction at each step."""
 
@@ -37,6 +39,8 @@ class Sequences:
     """What the simple baselines predict at each step."""
     at_least: ndarray | None = None
     """For units that have not failed, the time to their last record."""
+    steady: tuple[int, int] = (0, 0)
+    """From and to which input they hardly change within a unit, so that a model could know each unit by them."""
 
     @cached_property
     def starts(self) -> ndarray:
@@ -46,8 +50,9 @@ class Sequences:
     def position(self) -> ndarray:
         return positions_in(self.lengths)
 
-    def rows_of(self, units: ndarray) -> ndarray:
-        return np.repeat(self.starts[units], self.lengths[units]) + positions_in(self.lengths[units])
+    @cached_property
+    def labelled_units(self) -> ndarray:
+        return np.flatnonzero(np.add.reduceat(np.isfinite(self.target), self.starts))
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,8 @@ class Fold:
     test: Sequences
     preparation: dict[str, Any]
     """All that was learnt from the training data to make the inputs. It is stored as JSON beside the weights."""
+    scale: float
+    """As a problem's, but from its own training data."""
 
 
 @dataclass(frozen=True)
@@ -69,16 +76,47 @@ class Problem:
     """The size of one C-MAPSS cycle in this target's unit."""
     cap: float | None
     folds: int
-    fold: Callable[[int], Fold]
-    """Folds are made when needed, since five copies of a large fleet would not fit in memory."""
+    make: Callable[[int, int], Fold]
+    """From its number and the deal. Folds are made when needed, since five of a large fleet would not fit in memory."""
+    fold_bytes: int
+    dealt_by_seed: bool = False
+    stride: int = 1
+    """The one that its inputs were averaged for."""
+
+    def deal(self, seed: int) -> int:
+        """Seeds with the same deal have the same folds."""
+        return seed if self.dealt_by_seed else 0
+
+    def fold(self, index: int, seed: int = 0) -> Fold:
+        return self.make(index, self.deal(seed))
+
+    @property
+    def fits_at_once(self) -> bool:
+        return self.folds * self.fold_bytes <= HELD_BYTES
 
     def bounded(self, prediction: ndarray) -> ndarray:
         return prediction if self.cap is None else prediction.clip(0, self.cap)
 
 
 @dataclass(frozen=True)
+class Cells:
+    """Across folds, what is scored is a cell: one unit as one fit predicts it. Each array goes by cell."""
+
+    unit: ndarray
+    """The unit's number, which is the same for every seed."""
+    fit: ndarray
+    split: ndarray
+    """Where the dataset has the unit."""
+
+    @cached_property
+    def share(self) -> ndarray:
+        """A unit counts once, however many fits score it."""
+        return 1 / np.bincount(self.unit)[self.unit]
+
+
+@dataclass(frozen=True)
 class Answers:
-    """The truth at each test step, fold after fold. It never leaves the process that scores."""
+    """The truth at each step that is scored. It never leaves the process that scores."""
 
     scopes: tuple[str, ...]
     """Those of the metrics that apply to it."""
@@ -98,6 +136,14 @@ class Answers:
     timestamp: ndarray | None = None
     neighbours: bool = False
     """The units are consecutive blocks of one series, so that their errors depend on each other."""
+    rows: ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """Each step's place among all of the dataset's."""
+    cells: Cells | None = None
+    """Across folds, the units of `names` and `unit` are these."""
+
+    @property
+    def share(self) -> ndarray:
+        return self.cells.share if self.cells else np.ones(len(self.names))
 
 
 @dataclass(frozen=True)
@@ -108,12 +154,21 @@ class Preparing:
     holdout: float = 0.0
     lead: int = 0
     splitter: str = ""
+    folds: int = 0
+    stride: int = 0
+    most_folds: int = 1
+    """What the model can afford, where `folds` is left to the dataset."""
 
 
 @dataclass(frozen=True)
 class Prepared:
     problem: Problem
     answers: Answers
+    """Of the test set."""
+    tested: Callable[[int], list[ndarray]]
+    """For a seed, the places of the steps that each fit predicts."""
+    cv: Callable[[int], Answers] | None
+    """For a seed, all that its fits are scored on, fit after fit. None if a run has one fit."""
     rows: int
     """Rows of a fleet, or steps of a series."""
     n_inputs: int
@@ -121,9 +176,25 @@ class Prepared:
     target_unit: str
     training_targets: ndarray
     defaults: Settings
-    """The default model's recipe at this size and kind of data."""
+    """The recipe at this size and kind of data."""
+    causal_defaults: Settings
+    """What the default model gets beyond that."""
     resolved: Settings
     """The settings that the dataset chose."""
     series: ndarray | None = None
     """A series' target over the whole period, for describing it."""
     constant_validation_rmse: float | None = None
+
+    @cached_property
+    def fits_averaged(self) -> int:
+        return int(np.bincount(np.concatenate(self.tested(0)))[self.answers.rows].max())
+
+    def predictions(self, seed: int, by_fit: list[ndarray]) -> tuple[ndarray, ndarray]:
+        """For the steps of `answers`, as the mean of the fits that predict each, and for those of `cv`."""
+        tested, by_fit = self.tested(seed), list(map(self.problem.bounded, by_fit))
+        places, wanted = np.concatenate(tested), self.answers.rows
+        mean = np.bincount(places, np.concatenate(by_fit))[wanted] / np.bincount(places)[wanted]
+        if self.cv is None:
+            return mean, np.empty(0)
+        counted = np.bincount(self.cv(seed).rows, minlength=places.max() + 1) > 0
+        return mean, np.concatenate(by_fit)[counted[places]]

@@ -1,6 +1,7 @@
 """From the rows of a series to a problem and its answers, and to forecasts. Splits go by the target's time."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy import ndarray
 from rulloss.data import series_inputs
 from rulloss.data.columns import categories_of
 from rulloss.data.dataset import INPUT, Dataset
-from rulloss.data.sequences import UNITS_PER_BATCH, Answers, Apply, Fold, Prepared, Preparing, Problem, Sequences
-from rulloss.data.series_inputs import DAY, WEEK, YEAR, SeriesLayout, blocks, on_grid
+from rulloss.data.sequences import UNITS_PER_BATCH, Answers, Apply, Cells, Prepared, Preparing, Problem
+from rulloss.data.series_folds import Origin, Table, blocks, fit_scaler, make_fold, standardised
+from rulloss.data.series_inputs import DAY, WEEK, YEAR, SeriesLayout, expressions, on_grid
 from rulloss.data.splitters import Items, Split, splits_of
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
@@ -19,31 +21,30 @@ from rulloss.parameters import Settings
 
 SD_IN_CYCLES, OPTIMISER_STEPS = 41, 300
 FEWEST_LABELS = 10
-RECIPE: Settings = {"blocks": 2, "keep": "best"}
+RECIPE: Settings = {"keep": "best"}
+CAUSAL: Settings = {"blocks": 2}
+ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
-class _Origin:
-    """One fit's fold, with what scoring it needs."""
+class _Forecasts:
+    """What the simple baselines give for one origin's test period."""
 
-    fold: Fold
-    tested: ndarray
-    """The places on the grid of its test targets."""
-    block: int
-    key: str
+    rows: ndarray
+    baselines: dict[str, ndarray]
 
 
-def _items(dataset: Dataset, grid: pl.DataFrame) -> Items:
+def _items(dataset: Dataset, grid: pl.DataFrame, folds: int) -> Items:
     starts = dataset.conventions.periods or series_inputs.split_steps(len(grid))
     part = np.array(["train", "validation", "test"])[np.searchsorted(starts, np.arange(len(grid)), "right")]
-    return Items(grid["time"].to_numpy(), part, grid["target"].is_not_null().to_numpy())
+    return Items(grid["time"].to_numpy(), part, grid["target"].is_not_null().to_numpy(), folds)
 
 
 def _refuse_disorder(splits: list[Split], splitter: str, name: str) -> None:
     """A fit that knew what came after its test period would look better than it is."""
     in_one_piece = all(len(part) and part[-1] - part[0] + 1 == len(part) for split in splits for part in split)
     orders = [*(np.concatenate(split) for split in splits), np.concatenate([split.test for split in splits])]
-    if not in_one_piece or any((np.diff(order) < 0).any() for order in orders):
+    if not in_one_piece or any((np.diff(order) <= 0).any() for order in orders):
         raise UserError(
             f"{name} is a series, so the splitter {splitter} must give each fit three unbroken periods in order of "
             "time: training, validation and test. The fits must be in order of time too."
@@ -63,14 +64,19 @@ def _layout(dataset: Dataset, training: pl.DataFrame, lead: int) -> SeriesLayout
 
 def _ridge(inputs: ndarray, target: ndarray, train: slice, validation: slice) -> ndarray:
     """Its penalty is the best on the validation period."""
-    known = np.isfinite(target[train])
-    x, y = inputs[train][known].astype(np.float64), target[train][known]
-    centre = x.mean(0)
-    gram, moment = (x - centre).T @ (x - centre), (x - centre).T @ (y - y.mean())
-    penalties = len(y) * np.logspace(-5, 1, 7)
+    known = train.start + np.flatnonzero(np.isfinite(target[train]))
+    mean, parts = target[known].mean(), np.array_split(known, -(-len(known) // ROWS_AT_ONCE))
+    centre = np.sum([inputs[rows].sum(0, dtype=np.float64) for rows in parts], 0) / len(known)
+    gram, moment = np.zeros((len(centre), len(centre))), np.zeros(len(centre))
+    for rows in parts:
+        x = inputs[rows] - centre
+        gram += x.T @ x
+        moment += x.T @ (target[rows] - mean)
+    penalties = len(known) * np.logspace(-5, 1, 7)
     weights = np.stack([np.linalg.solve(gram + penalty * np.eye(len(gram)), moment) for penalty in penalties], 1)
-    fits = inputs @ weights - centre @ weights + y.mean()
-    return fits[:, np.nanmean(np.square(fits[validation] - target[validation, None]), 0).argmin()]
+    errors = (inputs[validation] - centre) @ weights + mean - target[validation, None]
+    best = weights[:, np.nanmean(np.square(errors), 0).argmin()]
+    return np.einsum("ij,j", inputs, best) - centre @ best + mean
 
 
 def _naive(grid: pl.DataFrame, layout: SeriesLayout, mean: float) -> dict[str, ndarray]:
@@ -82,87 +88,112 @@ def _naive(grid: pl.DataFrame, layout: SeriesLayout, mean: float) -> dict[str, n
     return baselines
 
 
-def _refuse_too_little(target: ndarray, periods: list[slice], name: str, lead: int) -> None:
-    for period, part in zip(("training", "validation", "test"), periods, strict=True):
-        if np.isfinite(target[part]).sum() < FEWEST_LABELS:
-            raise UserError(f"With a lead of {lead} steps, {name} has too few values in its {period} period.")
-    if np.nanmin(target[periods[0]]) == np.nanmax(target[periods[0]]):
-        raise UserError(f"The target of {name} is constant over its training period, so there is nothing to learn.")
-
-
-def _origin(dataset: Dataset, grid: pl.DataFrame, split: Split, lead: int) -> _Origin:
+def _periods(split: Split, lead: int) -> list[slice]:
     """Row t holds what is known at step t, and the target of step t + lead."""
+    return [slice(max(0, int(part[0]) - lead), max(0, int(part[-1]) + 1 - lead)) for part in split]
+
+
+def _splits(dataset: Dataset, grid: pl.DataFrame, splitter: str, folds: int, lead: int) -> list[Split]:
+    splits, name = splits_of(splitter, _items(dataset, grid, folds), dataset.name), dataset.name
+    _refuse_disorder(splits, splitter, name)
     target = grid["target"].to_numpy()[lead:]
-    train, validation, test = periods = [slice(max(0, int(p[0]) - lead), max(0, int(p[-1]) + 1 - lead)) for p in split]
-    _refuse_too_little(target, periods, dataset.name, lead)
-    layout = _layout(dataset, grid.slice(int(split.train[0]), len(split.train)), lead)
-    raw = series_inputs.raw_inputs(grid, layout)[:-lead]
-    scaler = series_inputs.fit_scaler(raw[train])
-    inputs = series_inputs.standardised(raw, scaler)
-    baselines = _naive(grid, layout, target[train][np.isfinite(target[train])].mean())
-    baselines["ridge"] = _ridge(inputs, target, train, validation)
-
-    def sequences(part: slice, labels: ndarray) -> Sequences:
-        own, steps = {label: values[part] for label, values in baselines.items()}, part.stop - part.start
-        # Only training needs batches. Elsewhere the model reads one unbroken history, as it will in service.
-        lengths = blocks(steps, layout.block) if part is train else np.array([steps])
-        return Sequences(inputs[part], labels[part], lengths, own)
-
-    tested, preparation = sequences(test, np.full(len(target), np.nan)), {"layout": asdict(layout), "scaler": scaler}
-    fold = Fold(sequences(train, target), sequences(validation, target), tested, preparation)
-    key = digest(raw, [[part.start, part.stop] for part in periods], asdict(layout))
-    return _Origin(fold, np.arange(test.start, test.stop) + lead, layout.block, key)
+    for number, split in reversed(list(enumerate(splits, 1))):
+        periods, whose = _periods(split, lead), "its" if number == len(splits) else f"fit {number}'s"
+        for period, part in zip(("training", "validation", "test"), periods, strict=True):
+            if np.isfinite(target[part]).sum() < FEWEST_LABELS:
+                raise UserError(f"With a lead of {lead} steps, {name} has too few values in {whose} {period} period.")
+        if np.nanmin(target[periods[0]]) == np.nanmax(target[periods[0]]):
+            raise UserError(
+                f"The target of {name} is constant over {whose} training period, so there is nothing to learn."
+            )
+    return splits
 
 
-def _answers(dataset: Dataset, grid: pl.DataFrame, origins: list[_Origin], scale: float) -> Answers:
-    steps = np.concatenate([origin.tested for origin in origins])
-    lengths = np.concatenate([blocks(len(origin.tested), origin.block) for origin in origins])
+def _chosen_splits(dataset: Dataset, grid: pl.DataFrame, preparing: Preparing, lead: int) -> tuple[str, list[Split]]:
+    """Left to itself, a series that is too short or has gaps gets as many origins as it can."""
+    folds = preparing.folds or preparing.most_folds
+    splitter = preparing.splitter or ("rolling_origins" if folds > 1 else "given")
+    try:
+        return splitter, _splits(dataset, grid, splitter, folds, lead)
+    except UserError:
+        if preparing.folds or preparing.splitter or folds == 1:
+            raise
+    return _chosen_splits(dataset, grid, replace(preparing, most_folds=folds - 1), lead)
+
+
+def _origins(
+    dataset: Dataset, grid: pl.DataFrame, splits: list[Split], lead: int
+) -> tuple[Table, list[Origin], list[_Forecasts]]:
+    """Each takes its inputs, scaler, scale and ridge penalty from its own past."""
+    layouts = [_layout(dataset, grid.slice(int(split.train[0]), len(split.train)), lead) for split in splits]
+    named = {name: column for layout in layouts for name, column in expressions(layout).items()}
+    raw, target = grid.select(**named).to_numpy()[:-lead], grid["target"].to_numpy()[lead:]
+    table, origins, forecasts = Table.of(raw, target), [], []
+    for split, layout in zip(splits, layouts, strict=True):
+        train, validation, test = _periods(split, lead)
+        columns, known = list(map(list(named).index, expressions(layout))), target[train][np.isfinite(target[train])]
+        scaler = fit_scaler([raw[train, column] for column in columns])
+        baselines = _naive(grid, layout, known.mean())
+        baselines["ridge"] = _ridge(table.inputs(slice(test.stop), columns, scaler), target, train, validation)
+        preparation, scale = {"layout": asdict(layout), "scaler": scaler}, float(known.std()) / SD_IN_CYCLES
+        trained = {name: values[train] for name, values in baselines.items()}
+        origins.append(Origin(train, validation, test, columns, preparation, scale, trained))
+        tested = {name: values[test].copy() for name, values in baselines.items()}
+        forecasts.append(_Forecasts(np.arange(test.start, test.stop) + lead, tested))
+    return table, origins, forecasts
+
+
+def _answers(dataset: Dataset, grid: pl.DataFrame, forecasts: list[_Forecasts], last: Origin) -> Answers:
+    steps = np.concatenate([each.rows for each in forecasts])
+    by_origin = [blocks(len(each.rows), last.preparation["layout"]["block"]) for each in forecasts]
+    lengths, fit = np.concatenate(by_origin), np.repeat(np.arange(len(forecasts)), list(map(len, by_origin)))
     truth, seconds = grid["target"].to_numpy()[steps], grid["time"].to_numpy()[steps]
-    by_origin = [origin.fold.test.baselines for origin in origins]
+    split = _items(dataset, grid, 1).part[steps[np.cumsum(lengths) - 1]]
     return Answers(
         scopes=("series", *dataset.conventions.scopes),
-        scale=scale,
+        scale=last.scale,
         cap=None,
         names=np.arange(1, len(lengths) + 1).astype(str),
         unit=np.repeat(np.arange(len(lengths)), lengths),
         step=steps,
         truth=truth,
         weight=np.isfinite(truth) * 1.0,
-        baselines={name: np.concatenate([each[name] for each in by_origin]) for name in by_origin[0]},
+        baselines={name: np.concatenate([e.baselines[name] for e in forecasts]) for name in forecasts[0].baselines},
         timestamp=(seconds * 1e6).round().astype("datetime64[us]") if dataset.shape.dated else None,
         neighbours=True,
+        rows=steps,
+        cells=Cells(np.arange(len(lengths)), fit, split),
     )
 
 
-def _constant_rmse(validation: Sequences | None) -> float:
-    assert validation is not None
-    return float(np.sqrt(np.nanmean(np.square(validation.target - validation.baselines["constant"]))))
+def _constant_rmse(target: ndarray, origin: Origin) -> float:
+    return float(np.sqrt(np.nanmean(np.square(target[origin.validation] - origin.baselines["constant"][0]))))
 
 
 def prepare_series(dataset: Dataset, preparing: Preparing) -> Prepared:
-    grid = on_grid(dataset.rows, dataset.shape.step)
-    lead, splitter = preparing.lead or dataset.shape.lead, preparing.splitter or "given"
-    splits = splits_of(splitter, _items(dataset, grid), dataset.name)
-    _refuse_disorder(splits, splitter, dataset.name)
-    origins = [_origin(dataset, grid, split, lead) for split in splits]
-    folds = [origin.fold for origin in origins]
-    # From the earliest fit, so that no fit learns of its future through them.
-    targets = folds[0].train.target[np.isfinite(folds[0].train.target)]
-    scale = float(targets.std()) / SD_IN_CYCLES
-    values = grid["target"].to_numpy()
-    key = digest([origin.key for origin in origins], grid["time"].to_numpy(), values, dataset.request.columns)
-    steps_per_epoch = np.ceil(len(folds[-1].train.lengths) / UNITS_PER_BATCH)
+    grid, lead = on_grid(dataset.rows, dataset.shape.step), preparing.lead or dataset.shape.lead
+    splitter, splits = _chosen_splits(dataset, grid, preparing, lead)
+    table, origins, forecasts = _origins(dataset, grid, splits, lead)
+    last, values, cv = origins[-1], grid["target"].to_numpy(), _answers(dataset, grid, forecasts, origins[-1])
+    described = [[each.train, each.validation, each.test, each.columns, each.preparation] for each in origins]
+    key = digest(table.values, table.zero, described, grid["time"].to_numpy(), values, dataset.request.columns)
+    trained = table.target[last.train]
+    steps_per_epoch = np.ceil(len(blocks(len(trained), last.preparation["layout"]["block"])) / UNITS_PER_BATCH)
+    epochs = dataset.conventions.epochs or int(np.ceil(OPTIMISER_STEPS / steps_per_epoch))
     return Prepared(
-        problem=Problem(key, scale, None, len(folds), folds.__getitem__),
-        answers=_answers(dataset, grid, origins, scale),
+        problem=Problem(key, last.scale, None, len(origins), partial(make_fold, table, origins), table.values.nbytes),
+        answers=replace(_answers(dataset, grid, forecasts[-1:], last), cells=None),
+        tested=lambda _: [each.rows for each in forecasts],
+        cv=(lambda _: cv) if len(origins) > 1 else None,
         rows=len(grid),
-        n_inputs=folds[0].train.inputs.shape[1],
+        n_inputs=len(last.columns),
         target_unit=dataset.conventions.target_unit or f"units of {dataset.request.target or 'the target'}",
-        training_targets=targets,
-        defaults=RECIPE | {"epochs": dataset.conventions.epochs or int(np.ceil(OPTIMISER_STEPS / steps_per_epoch))},
-        resolved={"lead": lead, "splitter": splitter},
+        training_targets=trained[np.isfinite(trained)],
+        defaults=RECIPE | {"epochs": epochs},
+        causal_defaults=CAUSAL,
+        resolved={"lead": lead, "splitter": splitter, "folds": len(origins)},
         series=values,
-        constant_validation_rmse=float(np.mean([_constant_rmse(fold.validation) for fold in folds])),
+        constant_validation_rmse=float(np.mean([_constant_rmse(table.target, origin) for origin in origins])),
     )
 
 
@@ -176,7 +207,7 @@ def predict_series(
         raise UserError(
             f"This model looks {needed:,} steps back, and the file spans {len(grid):,}. Give it a longer history."
         )
-    inputs = series_inputs.standardised(series_inputs.raw_inputs(grid, layout), preparations[-1]["scaler"])
+    inputs = standardised(series_inputs.raw_inputs(grid, layout), preparations[-1]["scaler"])
     prediction = apply(len(preparations) - 1, inputs, np.array([len(inputs)]))
     steps = pl.DataFrame({"time": grid["time"] + layout.lead * layout.step, "prediction": prediction})
     return steps if every_step else steps.tail(layout.lead)

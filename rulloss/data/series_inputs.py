@@ -48,40 +48,28 @@ def seasons_back(season: int, lead: int) -> int:
     return -lead % season
 
 
-def raw_inputs(grid: pl.DataFrame, layout: SeriesLayout) -> ndarray:
-    """NaN where nothing is known yet."""
+def expressions(layout: SeriesLayout) -> dict[str, pl.Expr]:
+    """Each input, under a name that says how it is made."""
     target = pl.col("target").forward_fill()
-    columns = []
+    columns: dict[tuple[object, ...], pl.Expr] = {}
     for name, categories in layout.inputs.items():
-        for column in encoded(name, categories):
-            columns += [
-                column.forward_fill().ewm_mean(alpha=1 / span) for span in (SPANS[::2] if categories else SPANS)
-            ]
-    columns += [target.ewm_mean(alpha=1 / span) for span in SPANS]
+        for category, column in zip(categories or [""], encoded(name, categories), strict=True):
+            for span in SPANS[::2] if categories else SPANS:
+                columns["input", name, category, span] = column.forward_fill().ewm_mean(alpha=1 / span)
+    columns |= {("target", span): target.ewm_mean(alpha=1 / span) for span in SPANS}
     smooth = target.rolling_mean(layout.smoothing, min_samples=1)
-    for season in layout.seasons:
+    for place, season in enumerate(layout.seasons):
         for back in (seasons_back(season, layout.lead), seasons_back(season, layout.lead) + season):
-            columns += [smooth.shift(max(0, back - offset - layout.smoothing // 2)) for offset in layout.around]
+            for offset in layout.around:
+                shifted = smooth.shift(max(0, back - offset - layout.smoothing // 2))
+                columns["season", place, back, offset] = shifted
     for period in layout.calendar:
         angle = (pl.col("time") + layout.lead * layout.step) % period * (2 * np.pi / period)
-        columns += [angle.sin(), angle.cos(), (2 * angle).sin(), (2 * angle).cos()]
-    return grid.select(column.alias(str(index)) for index, column in enumerate(columns)).to_numpy()
+        for place, wave in enumerate([angle.sin(), angle.cos(), (2 * angle).sin(), (2 * angle).cos()]):
+            columns["calendar", period, place] = wave
+    return {repr(key): column for key, column in columns.items()}
 
 
-def fit_scaler(raw: ndarray) -> dict[str, list[float]]:
-    known = np.ma.masked_invalid(raw)
-    parts = {"mean": known.mean(0), "sd": known.std(0), "low": known.min(0), "high": known.max(0)}
-    return {name: part.filled(0).tolist() for name, part in parts.items()}
-
-
-def standardised(raw: ndarray, scaler: dict[str, list[float]]) -> ndarray:
-    """Held to the training range, so that a value never seen can't throw a forecast far off."""
-    sd = np.where(np.array(scaler["high"]) > scaler["low"], scaler["sd"], np.inf)
-    return np.nan_to_num((raw.clip(scaler["low"], scaler["high"]) - scaler["mean"]) / sd).astype(np.float32, order="C")
-
-
-def blocks(steps: int, block: int) -> ndarray:
-    """The lengths of blocks that cover `steps`. A short remainder joins the last one."""
-    lengths = np.full(max(1, round(steps / block)), block)
-    lengths[-1] += steps - lengths.sum()
-    return lengths
+def raw_inputs(grid: pl.DataFrame, layout: SeriesLayout) -> ndarray:
+    """NaN where nothing is known yet."""
+    return grid.select(**expressions(layout)).to_numpy()

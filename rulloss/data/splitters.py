@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy import ndarray
 from rulloss.definitions import Definition, enter, facts_of, register_of
 from rulloss.errors import UserError, unknown
 
-FOLDS = 5
+FOLDS, FIRST_ORIGIN = 5, 0.3
 SPLITTERS: dict[str, Definition] = register_of("splitter")
 _NONE = np.empty(0, np.int64)
 
@@ -25,6 +26,8 @@ class Items:
     """Where the dataset itself puts each: train, validation or test."""
     labelled: ndarray
     """Whether the unit's failure, or the step's value, is known."""
+    folds: int = FOLDS
+    """The setting."""
 
     def of(self, part: str) -> ndarray:
         return np.flatnonzero(self.part == part)
@@ -36,6 +39,25 @@ class Split(NamedTuple):
     train: ndarray
     validation: ndarray
     test: ndarray
+
+
+@dataclass(frozen=True)
+class Deals:
+    """The splits of every seed."""
+
+    splits: list[Split]
+    """Those of seed 0."""
+    alike: tuple[ndarray, ...] = ()
+    """Sets of items. Each other seed shuffles every set among the places that it has in those splits."""
+
+    def of(self, seed: int) -> list[Split]:
+        if not (seed and self.alike):
+            return self.splits
+        random = np.random.default_rng([seed, 3])
+        stand_in = np.arange(1 + max(part.max(initial=0) for part in chain(self.alike, *self.splits)))
+        for items in self.alike:
+            stand_in[items] = random.permutation(items)
+        return [Split(*(np.sort(stand_in[part]) for part in split)) for split in self.splits]
 
 
 SplitterFunction = TypeVar("SplitterFunction", bound=Callable[[Items], Iterable[Any]])
@@ -60,11 +82,22 @@ def given(items: Items) -> Iterator[Split]:
 
 @splitter
 def unit_folds(items: Items) -> Iterator[Split]:
-    """Five folds of a fleet's training units, so that every failed one is scored once."""
+    """Folds of a fleet's training units, dealt afresh for each seed. Each fit is also scored on any test units."""
     units = items.of("train")
-    fold = _dealt(items.labelled[units]) % FOLDS
-    for index in range(FOLDS):
-        yield Split(units[fold != index], _NONE, units[fold == index])
+    fold = _dealt(items.labelled[units]) % items.folds
+    for index in range(items.folds):
+        yield Split(units[fold != index], _NONE, np.append(units[fold == index], items.of("test")))
+
+
+@splitter
+def rolling_origins(items: Items) -> Iterator[Split]:
+    """Fits that each train on a series' past, and together score its last 70%. The last has its own three periods."""
+    [last] = given(items)
+    steps, past = np.arange(len(items.part)), len(last.train) + len(last.validation)
+    for start, end in pairwise(np.linspace(min(past, FIRST_ORIGIN * len(steps)), past, items.folds).astype(int)):
+        trained = start * len(last.train) // past
+        yield Split(steps[:trained], steps[trained:start], steps[start:end])
+    yield last
 
 
 def with_holdout(split: Split, items: Items, share: float) -> Split:
@@ -106,6 +139,7 @@ def splits_of(name: str, items: Items, dataset: str) -> list[Split]:
             raise UserError(f"{culprit} puts one unit or step in two parts of a fit.")
         if (items.part[np.concatenate(split[:2])] == "test").any():
             raise UserError(f"{culprit} trains or validates on the dataset's test set, which must decide nothing.")
-    if np.bincount(np.concatenate([split.test for split in splits])).max() > 1:
-        raise UserError(f"{culprit} tests one unit or step in two fits, so that it would count twice.")
+    tested = np.bincount(np.concatenate([split.test for split in splits]), minlength=len(items.part))
+    if (tested[items.part != "test"] > 1).any():
+        raise UserError(f"{culprit} tests one unit or step in two fits. Only the dataset's own test set may be.")
     return splits

@@ -1,7 +1,7 @@
 """Getting a study its runs: from the store, or from the workers."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -10,6 +10,7 @@ import numpy as np
 
 from rulloss.engine.ledger import Ledger
 from rulloss.engine.seams import Crash, Executor, Failures, Pending, Step, Trainers
+from rulloss.evaluation.results import arranged
 from rulloss.fingerprint import digest
 from rulloss.records import Change
 from rulloss.storage import repair, runs
@@ -43,8 +44,12 @@ def reuse(ledger: Ledger, stored: dict[str, Planned]) -> None:
     ledger.flush()
 
 
+def _trained(pack: Pack, trainers: Trainers, failures: Failures) -> Iterator[RunResult]:
+    return map(arranged, pack.runs, trainers.train(pack, failures))
+
+
 def _train(pack: Pack, ledger: Ledger, trainers: Trainers, failures: Failures) -> None:
-    for planned, result in zip(pack.runs, trainers.train(pack, failures), strict=True):
+    for planned, result in zip(pack.runs, _trained(pack, trainers, failures), strict=True):
         stored_as = planned.run_id
         if fault := max(fit.graph_fault for fit in result.fits):
             ledger.warnings.append(f"A CUDA graph could not be captured, so a pack trained more slowly: {fault}")
@@ -95,7 +100,7 @@ def train_all(
 
 def _difference(planned: Planned, ledger: Ledger, trainers: Trainers, failures: Failures) -> str:
     """How a stored run, trained again, differs from what is stored; nothing if it is the same."""
-    [fresh], stored = trainers.train(Pack([planned], 0), failures), runs.load(ledger.store, planned.run_id)
+    [fresh], stored = _trained(Pack([planned], 0), trainers, failures), runs.load(ledger.store, planned.run_id)
     if fresh.status != stored.status:
         return f"it was {stored.status}, and is now {fresh.status}"
     gap = float(np.sqrt(np.mean(np.square(fresh.prediction - stored.prediction))))

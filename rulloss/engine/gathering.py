@@ -137,7 +137,7 @@ def _with_known_datasets(study: Study, store: Store) -> Study:
         own = [name for name in stored if name not in providers()] + list(SOURCES["declared"].datasets)
         study = study.on_datasets(list(dict.fromkeys([*study.dataset_names, *own])))
     known, claimed = [*providers(), *stored], [name for claim in study.claims for name in claim.datasets]
-    if strangers := {*study.dataset_names, *claimed} - set(known):
+    if strangers := {*study.dataset_names, *claimed}.union(*study.pools.values()) - set(known):
         raise unknown("dataset", min(strangers), dict.fromkeys(known))
     return study
 

@@ -19,16 +19,21 @@ class Ledger:
     """They reach the views a few seconds' worth at a time, which keeps the files few."""
 
     def __init__(self, store: Store, plan: Plan, study_id: str) -> None:
-        self.store, self.plan, self.study_id = store, plan, study_id
+        self.store, self.study_id = store, study_id
         self.warnings: list[str] = []
         self._metrics = compared_metrics(plan)
-        self._places: dict[str, list[int]] = defaultdict(list)
-        for place, planned in enumerate(plan.runs):
-            self._places[planned.run_id].append(place)
+        self.follow(plan)
         self._trials: dict[int, Trial] = {}
         self._unwritten: list[Trial] = []
         self._lock, self._started = threading.Lock(), time.monotonic()
         self._flushed = self._started
+
+    def follow(self, plan: Plan) -> None:
+        """It may have grown at its end."""
+        self.plan = plan
+        self._places: dict[str, list[int]] = defaultdict(list)
+        for place, planned in enumerate(plan.runs):
+            self._places[planned.run_id].append(place)
 
     def add(self, run_id: str, result: RunResult, reused: bool = False, stored_as: str = "") -> None:
         """One run can stand in several variants."""

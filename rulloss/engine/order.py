@@ -26,8 +26,8 @@ class Order:
         self.room, notes = machines.room_for(self.plan)
         self.plan.notes.extend(notes)
 
-    def stored_runs(self) -> dict[str, Planned]:
-        return {each.run_id: each for each in self.plan.runs if self.reuse and runs.exists(self.store, each.run_id)}
+    def stored_runs(self, wanted: list[Planned]) -> dict[str, Planned]:
+        return {each.run_id: each for each in wanted if self.reuse and runs.exists(self.store, each.run_id)}
 
     def announce(self, say: Callable[[str, str], None], dry_run: bool) -> None:
         """Its warnings and notes, each with a style. A dry run also tells how many runs there are, and their time."""
@@ -36,8 +36,10 @@ class Order:
         for note in self.plan.notes:
             say(note, "")
         if dry_run:
-            packs = self.packs(self.stored_runs())
+            packs = self.packs(self.plan.runs, self.stored_runs(self.plan.runs))
             say(opening(self.plan, packs, min(self.room.workers, len(packs))), "")
+            if self.plan.open_ended:
+                say(f"More seeds may follow, for up to {self.plan.study.minutes:g} minutes in all.", "")
 
-    def packs(self, stored: Container[str]) -> list[Pack]:
-        return packs_of([each for each in self.plan.runs if each.run_id not in stored], self.room)
+    def packs(self, wanted: list[Planned], stored: Container[str]) -> list[Pack]:
+        return packs_of([each for each in wanted if each.run_id not in stored], self.room)

@@ -12,6 +12,7 @@ from rulloss.engine.order import Order
 from rulloss.engine.seams import Events, Executor, Step
 from rulloss.evaluation import changes
 from rulloss.evaluation.analysis import analyse
+from rulloss.evaluation.seeds import chosen_seeds
 from rulloss.records import Change, StudyState
 from rulloss.status import StudyStatus
 from rulloss.storage import parquet, repair, reports, studies
@@ -20,12 +21,15 @@ from rulloss.storage.catalog import open_store
 RECHECKED_RUNS = 3
 
 
-def _get_runs(order: Order, ledger: Ledger, executor: Executor, events: Events) -> tuple[bool, list[Change]]:
-    """Whether any was trained, and what a night's recheck found."""
-    plan, stored = order.plan, order.stored_runs()
+def _get_runs(
+    order: Order, ledger: Ledger, executor: Executor, events: Events, start: int = 0
+) -> tuple[bool, list[Change]]:
+    """Those of the ledger's plan from `start` on. Whether any was trained, and what a night's recheck found."""
+    plan, wanted = ledger.plan, ledger.plan.runs[start:]
+    stored = order.stored_runs(wanted)
     if stored:
         executor.call(Step("reuse", "reuse stored runs", partial(fan_out.reuse, ledger, stored)))
-    packs, checkable = order.packs(stored), list(stored.values()) if plan.study.refresh else []
+    packs, checkable = order.packs(wanted, stored), list(stored.values()) if plan.study.refresh and not start else []
     to_recheck = random.Random(ledger.study_id).sample(checkable, min(RECHECKED_RUNS, len(checkable)))
     workers = min(order.room.workers, len(packs) + len(to_recheck))
     events.starting(plan, packs, workers)
@@ -38,6 +42,16 @@ def _get_runs(order: Order, ledger: Ledger, executor: Executor, events: Events) 
         rechecked = [fan_out.recheck(to_recheck, ledger, trainers, executor)] if to_recheck else []
         ledger.warnings += trainers.warnings
     return bool(packs), rechecked
+
+
+def _get_further_seeds(order: Order, ledger: Ledger, executor: Executor, events: Events) -> bool:
+    """Whether any was trained."""
+    first = ledger.plan
+    count, reason = chosen_seeds(first, ledger.trials(), order.room.workers)
+    studies.add_note(order.store, ledger.study_id, reason)
+    events.noted(reason)
+    ledger.follow(first.with_seeds(count))
+    return len(ledger.plan.runs) > len(first.runs) and _get_runs(order, ledger, executor, events, len(first.runs))[0]
 
 
 def _changes(ledger: Ledger, tables: dict[str, pl.DataFrame]) -> list[Change]:
@@ -71,6 +85,8 @@ def _publish(ledger: Ledger, events: Events) -> None:
 def _conduct(order: Order, ledger: Ledger, executor: Executor, events: Events) -> StudyStatus:
     store, study_id = order.store, ledger.study_id
     trained, rechecked = _get_runs(order, ledger, executor, events)
+    if order.plan.open_ended:
+        trained |= _get_further_seeds(order, ledger, executor, events)
     ledger.flush()
     if errors := ledger.errors():
         ledger.warnings.append(f"{len(errors)} runs crashed, and will be tried again next time. One error: {errors[0]}")

@@ -22,7 +22,7 @@ from rulloss.errors import UserError, unknown
 from rulloss.models.model import MODELS, Model
 from rulloss.scoring.intervals import with_interval
 from rulloss.status import Status
-from rulloss.storage import datasets, first_release, parquet, repair, runs, studies
+from rulloss.storage import cautions, datasets, first_release, parquet, repair, runs, studies
 from rulloss.storage.readers.files import as_given, name_of
 from rulloss.storage.requests import several
 from rulloss.storage.runs import RunFile
@@ -68,6 +68,8 @@ class Predictor:
     _held_out: pl.DataFrame
     """The unit, truth and prediction of each scored step."""
     _lives: pl.DataFrame | None = None
+    caution: str = ""
+    """That a simple baseline beats it, if one does."""
     _stacks: dict[int, Stack] = field(default_factory=dict, init=False)
     _applying: ClassVar = threading.Lock()
     """A module is switched to evaluation while it predicts, and torch's random numbers belong to the process."""
@@ -82,13 +84,19 @@ class Predictor:
 
     def __repr__(self) -> str:
         about = self._about
-        return f"{about.model} trained on {self.dataset} with {self.loss}, seed {about.seed} (run {self.run_id})"
+        fits = len(self._weights) if kind_of(_dataset_of(about)).has_rul else 1
+        model = f"The mean of {fits} fits of {about.model}" if fits > 1 else about.model
+        return f"{model} trained on {self.dataset} with {self.loss}, seed {about.seed} (run {self.run_id})"
 
     def _apply(self, fold: int, inputs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         about, weights = self._about, self._weights[fold]
         with self._applying:
             if fold not in self._stacks:
-                self._stacks[fold] = restored(self._model, about.model_settings, about.seed, weights, inputs.shape[1])
+                seed, stride = (
+                    about.fit_seeds[fold] if about.fit_seeds else about.seed,
+                    int(about.recipe.get("stride", 1)),
+                )
+                self._stacks[fold] = restored(self._model, about.model_settings, seed, weights, inputs.shape[1], stride)
             output = outputs_of(self._stacks[fold], inputs, lengths)
         scaled = weights["target.centre"].addcmul(output, weights["target.spread"])
         prediction = scaled.numpy().astype(np.float64) * about.scale
@@ -135,7 +143,8 @@ class Predictor:
             raise UserError(f"{target} holds something other than a saved model. Choose another folder.")
         described: dict[str, Any] = {**self._about.dataset, "source": ""}
         described["request"] = {k: v for k, v in described["request"].items() if k not in ("path", "test")}
-        about = {"format": SAVED_FORMAT, "run_id": self.run_id} | asdict(replace(self._about, dataset=described))
+        about = {"format": SAVED_FORMAT, "run_id": self.run_id, "caution": self.caution}
+        about |= asdict(replace(self._about, dataset=described))
         try:
             target.mkdir(parents=True, exist_ok=True)
         except (NotADirectoryError, PermissionError) as error:
@@ -166,9 +175,8 @@ def from_folder(folder: Path) -> Predictor:
     if head.get("format", 0) > SAVED_FORMAT:
         raise UserError(f"{folder} was saved by a newer rulloss. Upgrade rulloss.")
     about, weights = RunFile.read(folder / _ABOUT), runs.read_weights(folder)
-    return Predictor(
-        head.get("run_id", ""), about, _model_of(about, weights), weights, parquet.read(folder / _HELD_OUT)
-    )
+    model, held_out = _model_of(about, weights), parquet.read(folder / _HELD_OUT)
+    return Predictor(head.get("run_id", ""), about, model, weights, held_out, caution=head.get("caution", ""))
 
 
 def _completed(store: Store, about: RunFile) -> RunFile:
@@ -183,7 +191,8 @@ def _completed(store: Store, about: RunFile) -> RunFile:
     return replace(about, seen=asdict(Seen(ranges, categories, [*ranges, *categories])))
 
 
-def from_run(store: Store, run_id: str) -> Predictor:
+def from_run(store: Store, run_id: str, study_ids: list[str]) -> Predictor:
+    """The studies are those that may have judged it."""
     folder = store.run(run_id)
     about, weights = RunFile.read(folder / "run.json"), runs.read_weights(folder)
     if about.status != Status.OK:
@@ -195,10 +204,11 @@ def from_run(store: Store, run_id: str) -> Predictor:
     dataset, lives = _dataset_of(about), None
     if guard.has_dated_lives(dataset) and (now := datasets.load_if_whole(store, dataset.name)):
         lives = guard.lives_in(now) if guard.has_dated_lives(now) else None
-    return Predictor(run_id, about, _model_of(about, weights), weights, held_out, lives)
+    caution = cautions.caution(store, run_id, study_ids)
+    return Predictor(run_id, about, _model_of(about, weights), weights, held_out, lives, caution)
 
 
-def _recommended_run(store: Store, dataset: str) -> str | None:
+def _recommended(store: Store, dataset: str) -> Predictor | None:
     if (study_id := studies.latest_with(store, dataset)) is None:
         if dataset in store.dataset_files():
             raise UserError(f"No study of {dataset} has completed. Train one with `rulloss run --datasets {dataset}`.")
@@ -209,18 +219,18 @@ def _recommended_run(store: Store, dataset: str) -> str | None:
             f"The latest study of {dataset}, {study_id}, recommends no model. {''.join(advice.head(1))} "
             "To use one of its runs or an earlier one all the same, give that run's id."
         )
-    return run_id
+    return from_run(store, run_id, [study_id])
 
 
 def find_predictor(store: Store, what: str) -> Predictor:
     """A dataset's recommended model, or else a saved model's folder, or a run by as much of its id as tells it."""
     in_store = store.exists()
-    if in_store and (run_id := _recommended_run(store, what)):
-        return from_run(store, run_id)
+    if in_store and (recommended := _recommended(store, what)):
+        return recommended
     if is_saved(Path(what)) or os.sep in what:
         return from_folder(Path(what))
     if len(found := runs.starting_with(store, what) if in_store and what else []) == 1:
-        return from_run(store, found[0])
+        return from_run(store, found[0], store.study_ids())
     if not in_store:
         raise UserError(f"'{what}' is no saved model, and there is no store at {store.root}.")
     guess = "" if found else f" {unknown('dataset', what, store.dataset_files())}"

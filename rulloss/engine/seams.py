@@ -89,6 +89,9 @@ class Events:
     def bad_source(self, dataset: str, warning: str) -> None:
         """A source was down or doubtful, and the study goes on."""
 
+    def noted(self, note: str) -> None:
+        """A remark that arose while the study ran."""
+
     def starting(self, plan: Plan, packs: list[Pack], workers: int) -> None:
         """There may be no packs."""
 

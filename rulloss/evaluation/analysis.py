@@ -1,27 +1,58 @@
 """The whole analysis of a study, as the rows of its views."""
 
 from dataclasses import replace
+from functools import partial
 
-from rulloss.evaluation import claims, comparisons, distribution, recommendations, settings, stability
-from rulloss.evaluation.results import Trials, compared_metrics, score_all, stored_values
+from rulloss.data.sequences import Prepared
+from rulloss.evaluation import (
+    claims,
+    comparisons,
+    distribution,
+    pooling,
+    recommendations,
+    remedies,
+    settings,
+    stability,
+)
+from rulloss.evaluation.results import Trials, compared_metrics, score_both, stored_values
 from rulloss.evaluation.shapes import shape_of
 from rulloss.evaluation.trials import Arms, finished, summary
 from rulloss.losses.loss import find_loss
-from rulloss.records import Analysis, Baseline, StudyDataset
-from rulloss.scoring.metrics import METRICS, Metric
+from rulloss.records import Analysis, Baseline, Comparison, StudyDataset
+from rulloss.scoring.metrics import METRICS, Metric, Score
+from rulloss.status import Scoring
 from rulloss.study.definition import Claim, published_claims
 from rulloss.study.plan import Group, Plan
 
 
-def _add_group(analysis: Analysis, plan: Plan, group: Group, arms: Arms, metrics: list[Metric]) -> None:
-    prepared, answers = group.prepared, group.prepared.answers
+def between_losses(plan: Plan, group: Group, arms: Arms) -> tuple[str, list[Comparison]]:
+    """With the baseline."""
     baseline = plan.baseline if plan.baseline in arms else next(iter(arms))
-    compared = comparisons.between_losses(arms, baseline, metrics, plan.study.margin, answers.neighbours)
+    margin, neighbours = plan.study.margin, group.prepared.answers.neighbours
+    return baseline, comparisons.between_losses(arms, baseline, _metrics(plan, group), margin, neighbours)
+
+
+def _metrics(plan: Plan, group: Group) -> list[Metric]:
+    with_bias = dict.fromkeys([*plan.metrics, METRICS["bias"]])
+    return [each for each in with_bias if each.applies_to(group.prepared.answers)]
+
+
+def _simple_baselines(plan: Plan, prepared: Prepared) -> dict[str, dict[str, Score]]:
+    """Across folds, on those of seed 0."""
+    both = [prepared.answers, *([prepared.cv(0)] if prepared.cv else [])]
+    return {
+        name: score_both(prepared, 0, [each.baselines[name] for each in both], compared_metrics(plan))
+        for name in prepared.answers.baselines
+    }
+
+
+def _add_group(analysis: Analysis, plan: Plan, group: Group, arms: Arms) -> None:
+    prepared, (baseline, compared) = group.prepared, between_losses(plan, group, arms)
     analysis.summary += group.placed(summary(loss, arm) for loss, arm in arms.items())
     analysis.comparisons += group.placed(compared)
     if group.variant.stressed:
         return
-    simple = {name: score_all(answers, values, compared_metrics(plan)) for name, values in answers.baselines.items()}
+    simple, scoring = _simple_baselines(plan, prepared), Scoring.CROSS if prepared.cv else Scoring.TEST
     if prepared.constant_validation_rmse is None:
         skill = recommendations.has_skill(arms, "rmse", simple["constant"]["rmse"].value)
     else:
@@ -30,13 +61,10 @@ def _add_group(analysis: Analysis, plan: Plan, group: Group, arms: Arms, metrics
     analysis.leans += group.placed(
         distribution.lean(find_loss(loss), prepared, arms) for loss in arms if finished(arms[loss])
     )
-    analysis.recommendations += group.placed(
-        recommendations.recommend(
-            arms, baseline, metric, compared, {n: s[metric.name].value for n, s in simple.items()}, skill
-        )
-        for metric in metrics
-        if metric.better != "neither"
-    )
+    figures = {name: {column: score.value for column, score in scores.items()} for name, scores in simple.items()}
+    remedy = partial(remedies.command, plan, group, arms)
+    choice = recommendations.Choice(arms, baseline, _metrics(plan, group), compared, scoring, figures, skill, remedy)
+    analysis.recommendations += group.placed(recommendations.recommend_all(choice))
 
 
 def _add_dataset(analysis: Analysis, plan: Plan, name: str, trials: Trials) -> None:
@@ -73,13 +101,13 @@ def _claims_to_judge(plan: Plan) -> list[Claim]:
 
 def analyse(plan: Plan, trials: Trials) -> Analysis:
     analysis = Analysis()
-    with_bias = list(dict.fromkeys([*plan.metrics, METRICS["bias"]]))
-    metrics = {group: [each for each in with_bias if each.applies_to(group.prepared.answers)] for group in trials}
     for group, arms in trials.items():
-        _add_group(analysis, plan, group, arms, metrics[group])
+        _add_group(analysis, plan, group, arms)
     for dataset in dict.fromkeys(group.dataset for group in trials):
         _add_dataset(analysis, plan, dataset, trials)
+    metrics = {group: _metrics(plan, group) for group in trials}
     analysis.comparisons += settings.between_variants(trials, metrics, plan.study.margin)
+    analysis.pooled = pooling.pooled(plan, trials)
     analysis.stress_cells, analysis.stability = stability.stress_tables(trials)
     analysis.claims = claims.judge(_claims_to_judge(plan), claims.Evidence(trials, analysis.stability))
     return analysis

@@ -10,14 +10,17 @@ from scipy import special
 
 from rulloss.evaluation import distribution, stability
 from rulloss.evaluation.comparisons import UNKNOWN
+from rulloss.evaluation.pairing import Paired, paired, scoring_of, too_few_for_a_tail
 from rulloss.evaluation.results import Trials
 from rulloss.evaluation.settings import reference
-from rulloss.evaluation.trials import Arm, broken, finished, matrices, mean_of
+from rulloss.evaluation.trials import Arm, broken, finished, mean_of
 from rulloss.losses.loss import find_loss
 from rulloss.records import Grade, JudgedClaim
 from rulloss.scoring import inference
+from rulloss.scoring.costs import find_metric
 from rulloss.scoring.inference import ALPHA, FEWEST_SEEDS, Estimate
-from rulloss.scoring.metrics import METRICS
+from rulloss.scoring.metrics import METRICS, RUN_STATISTICS
+from rulloss.status import Scoring
 from rulloss.study.definition import Claim
 from rulloss.study.plan import Group
 from rulloss.wording import number
@@ -39,6 +42,7 @@ class Judgement:
 class Evidence:
     trials: Trials
     grades: list[Grade]
+    scoring: Scoring = Scoring.TEST
 
 
 def verdict(estimate: Estimate, direction: str, size: float = 0.0) -> str:
@@ -49,20 +53,25 @@ def verdict(estimate: Estimate, direction: str, size: float = 0.0) -> str:
     return ("holds" if reached else "weaker") if shown else ("undecided" if reached else "fails")
 
 
-def _estimate(group: Group, matrix: np.ndarray) -> Estimate:
-    estimate = inference.estimate(matrix, group.prepared.answers.neighbours)
-    return estimate if len(matrix) >= FEWEST_SEEDS else replace(UNKNOWN, mean=estimate.mean)
+def _paired(group: Group, arms: list[Arm], metric: str, scoring: Scoring) -> Paired | None:
+    return paired(arms, metric, scoring, group.prepared.answers.neighbours)
 
 
-def _difference(group: Group, arms: list[Arm], metric: str, percent: bool) -> Estimate:
-    if not (both := matrices(arms, metric)):
+def _withheld(both: Paired | None, metric: str, scoring: Scoring) -> str:
+    is_heavy = both and metric not in RUN_STATISTICS and find_metric(metric).heavy_tailed
+    return too_few_for_a_tail(both.units, scoring) if both and is_heavy else ""
+
+
+def _as_evidence(estimate: Estimate, both: Paired, metric: str, scoring: Scoring) -> Estimate:
+    """Without an interval, if that could not be trusted."""
+    trusted = len(both.matrices[0]) >= FEWEST_SEEDS and not _withheld(both, metric, scoring)
+    return estimate if trusted else Estimate(estimate.mean)
+
+
+def _difference(group: Group, arms: list[Arm], metric: str, percent: bool, scoring: Scoring) -> Estimate:
+    if not (both := _paired(group, arms, metric, scoring)):
         return UNKNOWN
-    own, other = both
-    if not percent:
-        return _estimate(group, own - other)
-    # The ratio's linearisation, so that its interval counts the uncertainty of the denominator too.
-    ratio = own.mean() / other.mean()
-    return _estimate(group, 100 * (ratio - 1 + (own - ratio * other) / other.mean()))
+    return _as_evidence(both.percent() if percent else both.difference(), both, metric, scoring)
 
 
 def _arms(evidence: Evidence, group: Group, *labels: str) -> list[Arm] | None:
@@ -86,14 +95,17 @@ def _contrast(claim: Claim, group: Group, evidence: Evidence) -> Judgement | Non
     arms = _changed_arms(claim, group, evidence) if claim.change else _arms(evidence, group, claim.loss, claim.against)
     if not arms or (claim.metric not in arms[0][finished(arms[0])[0]].scores and not broken(arms[0])):
         return None
+    if evidence.scoring not in (Scoring.TEST, scoring_of(arms)):
+        return None
     arms = arms[::-1] if claim.reverse else arms
-    estimate = _difference(group, arms, claim.metric, bool(claim.percent))
-    outcome, note = verdict(estimate, claim.direction, min(claim.percent, default=0)), ""
+    estimate = _difference(group, arms, claim.metric, bool(claim.percent), evidence.scoring)
+    outcome = verdict(estimate, claim.direction, min(claim.percent, default=0))
+    note = _withheld(_paired(group, arms, claim.metric, evidence.scoring), claim.metric, evidence.scoring)
     if any(map(broken, arms)):
         note = f"{sum(map(broken, arms))} runs diverged or collapsed"
         outcome = "fails" if claim.unbroken and broken(arms[0]) else "undecided"
     elif claim.change:
-        note = f"with {next(iter(arms[0].values())).loss}"
+        note = "; ".join(filter(None, (f"with {next(iter(arms[0].values())).loss}", note)))
     size = "–".join(f"{each:g}" for each in claim.percent) + "% " if claim.percent else ""
     unit = "%" if claim.percent else "epochs" if claim.metric == "epochs_to_converge" else ""
     return Judgement(
@@ -118,7 +130,7 @@ def _ranking(claim: Claim, group: Group, evidence: Evidence) -> Judgement | None
     if not (arms := _arms(evidence, group, *claim.order)):
         return None
     pairs = {
-        f"{second} against {first}": _difference(group, [behind, ahead], claim.metric, True)
+        f"{second} against {first}": _difference(group, [behind, ahead], claim.metric, True, evidence.scoring)
         for (first, ahead), (second, behind) in pairwise(zip(claim.order, arms, strict=True))
     }
     direction = "lower" if claim.metric in METRICS and METRICS[claim.metric].better == "higher" else "higher"
@@ -183,8 +195,10 @@ def _outlier_rise(claim: Claim, group: Group, evidence: Evidence) -> Judgement |
     dirty = worst and _arms(evidence, worst, claim.loss, claim.against)
     if not (worst and dirty and (calm := _arms(evidence, group, claim.loss, claim.against))):
         return None
-    four = matrices(dirty + calm, claim.metric)
-    estimate = _estimate(group, four[0] - four[2] - (four[1] - four[3])) if four else UNKNOWN
+    estimate = UNKNOWN
+    if four := _paired(group, dirty + calm, claim.metric, Scoring.TEST):
+        own, other, calm_own, calm_other = four.matrices
+        estimate = _as_evidence(four.estimate(own - calm_own - (other - calm_other)), four, claim.metric, Scoring.TEST)
     rises = (
         f"{loss} {number(mean_of(c, claim.metric))} to {number(mean_of(d, claim.metric))}"
         for loss, c, d in zip((claim.loss, claim.against), calm, dirty, strict=True)
@@ -234,7 +248,15 @@ def _setting(group: Group, seeds: int) -> str:
     size = ", ".join(
         f"{name} {group.settings[name]:g}" for name in ("width", "blocks", "lead") if group.settings.get(name)
     )
-    return ", ".join(filter(None, (group.variant.model.name, size, f"{group.recipe.epochs} epochs, {seeds} seeds")))
+    mean = f"the mean of {fits} fits" if (fits := group.prepared.fits_averaged) > 1 else ""
+    runs = f"{group.recipe.epochs} epochs, {seeds} seeds"
+    return ", ".join(filter(None, (group.variant.model.name, size, runs, mean)))
+
+
+def _on_all_units(claim: Claim, group: Group, evidence: Evidence) -> Judgement | None:
+    if claim.measure not in ("contrast", "ranking") or claim.metric in RUN_STATISTICS or not group.prepared.cv:
+        return None
+    return _OF_RUNS[claim.measure](claim, group, replace(evidence, scoring=Scoring.CROSS))
 
 
 def judge(claims: list[Claim], evidence: Evidence) -> list[JudgedClaim]:
@@ -242,7 +264,7 @@ def judge(claims: list[Claim], evidence: Evidence) -> list[JudgedClaim]:
     for claim in claims:
         for group in _candidates(claim, evidence.trials):
             if found := (_OF_RUNS | _OF_MAPS | _OF_DATA)[claim.measure](claim, group, evidence):
-                of_data = claim.measure in _OF_DATA
+                of_data, beside = claim.measure in _OF_DATA, _on_all_units(claim, group, evidence)
                 rows.append(
                     JudgedClaim(
                         claim=claim.id,
@@ -257,6 +279,10 @@ def judge(claims: list[Claim], evidence: Evidence) -> list[JudgedClaim]:
                         setting="the whole period, block bootstrap" if of_data else _setting(group, found.seeds),
                         verdict=found.verdict,
                         note=found.note,
+                        cv_measured=beside.estimate.mean if beside else None,
+                        cv_low=beside.estimate.low if beside else None,
+                        cv_high=beside.estimate.high if beside else None,
+                        cv_verdict=beside.verdict if beside else None,
                     )
                 )
     return rows

@@ -3,14 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from rulloss.evaluation.trials import Arm, Arms, broken, finished, matrices
+from rulloss.evaluation.pairing import paired, scoring_of, seeds_of, too_few_for_a_tail
+from rulloss.evaluation.trials import Arm, Arms, broken, finished
 from rulloss.records import Comparison
 from rulloss.scoring import inference
 from rulloss.scoring.inference import ALPHA, FEWEST_SEEDS, Estimate
 from rulloss.scoring.metrics import Metric
-from rulloss.status import Verdict
+from rulloss.status import Scoring, Verdict
 
-UNKNOWN = Estimate(math.nan, math.nan, math.nan, math.nan)
+UNKNOWN = Estimate(math.nan)
 
 
 @dataclass(frozen=True)
@@ -22,51 +23,102 @@ class Contrast:
     """Its own, and the baseline's."""
 
 
-def _advice(baseline: Arm, difference: Estimate, seeds: int, margin: float) -> str:
-    if broken(baseline):
-        return f"the baseline broke in {broken(baseline)} of {len(finished(baseline))} runs"
-    if seeds < FEWEST_SEEDS:
-        return f"a verdict needs at least {FEWEST_SEEDS} seeds"
-    if difference.spread is None:
-        return "this metric has no value for some runs"
+@dataclass(frozen=True)
+class Measured:
+    """A difference that is yet to be judged."""
+
+    difference: Estimate
+    margin: float
+    """In the difference's unit."""
+    pairs: list[tuple[Arm, Arm]]
+    """One for each dataset."""
+    scoring: Scoring
+    units: int
+
+    @property
+    def seeds(self) -> int:
+        return min(len(seeds_of(pair)) for pair in self.pairs)
+
+    def broken_runs(self, side: int) -> str:
+        count, runs = (
+            sum(each(pair[side]) for pair in self.pairs) for each in (broken, lambda arm: len(finished(arm)))
+        )
+        return f"{count} of {runs} runs" if count else ""
+
+    def obstacle(self, metric: Metric) -> str:
+        """Why it can't be tested, if it can't."""
+        if runs := self.broken_runs(0):
+            return f"{runs} diverged or collapsed"
+        if runs := self.broken_runs(1):
+            return f"the baseline broke in {runs}"
+        if self.seeds < FEWEST_SEEDS:
+            return f"a verdict needs at least {FEWEST_SEEDS} seeds"
+        if self.difference.spread is None:
+            return "this metric has no value for some runs"
+        return too_few_for_a_tail(self.units, self.scoring) if metric.heavy_tailed else ""
+
+
+@dataclass(frozen=True)
+class Ruling:
+    p_adjusted: float
+    verdict: Verdict | None
+    note: str = ""
+
+
+def _what_would_decide(each: Measured) -> str:
+    difference = each.difference
     alone = "shown on its own, but not after correcting for the other contrasts; " if difference.p < ALPHA else ""
-    needed = difference.seeds_for(margin)
+    needed = difference.seeds_for(each.margin)
     if needed is None:
         return f"{alone}only more units can narrow it to the margin"
-    if needed <= seeds:
+    if needed <= each.seeds:
         return f"{alone}already as narrow as the margin, but it lies across the margin's edge"
     return f"{alone}about {needed} seeds would narrow it to the margin"
 
 
-def family(contrasts: list[Contrast], metric: Metric, margin: float, neighbours: bool) -> list[Comparison]:
+def rulings(measured: list[Measured], metric: Metric) -> list[Ruling]:
     """With Holm's correction over them all."""
-    pairs = [contrast.arms for contrast in contrasts]
-    both = [matrices(pair, metric.name) for pair in pairs]
-    estimates = [inference.estimate(each[0] - each[1], neighbours) if each else UNKNOWN for each in both]
-    tested = [
-        each is not None and len(each[0]) >= FEWEST_SEEDS and not any(map(broken, pair)) and metric.better != "neither"
-        for each, pair in zip(both, pairs, strict=True)
+    if metric.better == "neither":
+        return [Ruling(math.nan, None)] * len(measured)
+
+    def ruling(each: Measured, p: float) -> Ruling:
+        if obstacle := each.obstacle(metric):
+            return Ruling(p, Verdict.UNSTABLE if each.broken_runs(0) else Verdict.UNDECIDED, obstacle)
+        verdict = inference.verdict(each.difference, p, each.margin, metric.better == "lower")
+        return Ruling(p, verdict, _what_would_decide(each) if verdict == Verdict.UNDECIDED else "")
+
+    adjusted = inference.holm([math.nan if each.obstacle(metric) else each.difference.p for each in measured])
+    return list(map(ruling, measured, adjusted))
+
+
+def _unlike_means(arms: tuple[Arm, Arm]) -> str:
+    own, other = (next(iter(arm.values())).fits_averaged for arm in arms)
+    if max(own, other) == 1:
+        return ""
+    return " against ".join(f"the mean of {count} fits" if count > 1 else "one fit" for count in (own, other))
+
+
+def family(contrasts: list[Contrast], metric: Metric, margin: float, neighbours: bool) -> list[Comparison]:
+    evidence = [paired(each.arms, metric.name, scoring_of(each.arms), neighbours) for each in contrasts]
+    values = [[float(matrix.mean()) for matrix in each.matrices] if each else [math.nan] * 2 for each in evidence]
+    measured = [
+        Measured(
+            both.difference() if both else UNKNOWN,
+            margin * abs(base),
+            [contrast.arms],
+            scoring_of(contrast.arms),
+            both.units if both else 0,
+        )
+        for contrast, both, (_, base) in zip(contrasts, evidence, values, strict=True)
     ]
-    adjusted = inference.holm([e.p if ok else math.nan for e, ok in zip(estimates, tested, strict=True)])
     rows = []
-    for contrast, each, difference, p in zip(contrasts, both, estimates, adjusted, strict=True):
-        arm, baseline = contrast.arms
-        value, base = (float(matrix.mean()) for matrix in each) if each else (math.nan, math.nan)
-        seeds = len(set(finished(arm)) & set(finished(baseline)))
-        verdict: Verdict | None = None
-        notes = []
-        if metric.better == "neither":
-            pass
-        elif broken(arm):
-            verdict = Verdict.UNSTABLE
-            notes.append(f"{broken(arm)} of {len(finished(arm))} runs diverged or collapsed")
-        else:
-            verdict = inference.verdict(difference, p, margin * abs(base), metric.better == "lower")
-            if broken(baseline) or verdict == Verdict.UNDECIDED:
-                verdict = Verdict.UNDECIDED
-                notes.append(_advice(baseline, difference, seeds, margin * abs(base)))
-            elif each and verdict != Verdict.SAME and (few := inference.carried_by_few(each[0] - each[1])):
-                notes.append(f"{few} of {each[0].shape[1]} units carry most of the difference")
+    for contrast, both, (value, base), each, ruling in zip(
+        contrasts, evidence, values, measured, rulings(measured, metric), strict=True
+    ):
+        notes = [ruling.note, _unlike_means(contrast.arms) if each.scoring == Scoring.TEST else ""]
+        shown = ruling.verdict in (Verdict.BETTER, Verdict.WORSE)
+        if both and shown and (few := inference.carried_by_few(both.matrices[0] - both.matrices[1], both.cells)):
+            notes.append(f"{few} of {both.units} units carry most of the difference")
         rows.append(
             Comparison(
                 loss=contrast.loss,
@@ -75,13 +127,15 @@ def family(contrasts: list[Contrast], metric: Metric, margin: float, neighbours:
                 metric=metric.name,
                 value=value,
                 baseline_value=base,
-                difference=difference.mean,
-                low=difference.low,
-                high=difference.high,
-                p_adjusted=p,
-                verdict=verdict,
-                seeds=seeds,
-                note="; ".join(notes),
+                difference=each.difference.mean,
+                low=each.difference.low,
+                high=each.difference.high,
+                p_adjusted=ruling.p_adjusted,
+                verdict=ruling.verdict,
+                seeds=each.seeds,
+                note="; ".join(filter(None, notes)),
+                scoring=each.scoring,
+                seeds_worth=each.difference.seeds_worth(each.margin) if math.isfinite(ruling.p_adjusted) else 0,
             )
         )
     return rows

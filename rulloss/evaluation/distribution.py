@@ -4,10 +4,11 @@ import numpy as np
 
 from rulloss.data.sequences import Prepared
 from rulloss.evaluation.comparisons import UNKNOWN
-from rulloss.evaluation.trials import Arms, matrices
+from rulloss.evaluation.pairing import paired
+from rulloss.evaluation.trials import Arms
 from rulloss.losses.loss import Loss
 from rulloss.records import Distribution, Lean
-from rulloss.scoring import inference
+from rulloss.status import Scoring
 from rulloss.training.health import best_constant
 
 BINS, NO_LEAN = 50, 0.02
@@ -74,8 +75,8 @@ def lean(loss: Loss, prepared: Prepared, arms: Arms) -> Lean:
     constant = best_constant(loss.bound(prepared.problem.scale), targets)
     offset = constant - float(targets.mean())
     expected = "none" if abs(offset) < NO_LEAN * targets.std() else "high" if offset > 0 else "low"
-    biases = matrices([arms[loss.label]], "bias")
-    bias = inference.estimate(biases[0], prepared.answers.neighbours) if biases else UNKNOWN
+    biases = paired([arms[loss.label]], "bias", Scoring.TEST, prepared.answers.neighbours)
+    bias = biases.estimate(biases.matrices[0]) if biases else UNKNOWN
     return Lean(
         loss=loss.label,
         best_constant=constant,

@@ -102,7 +102,7 @@ def analyse(table: Any, baseline: str, metrics: Sequence[str], margin: float, se
         if not arm.keys() & arms[baseline].keys():
             raise UserError(f"{loss} shares no seed with {baseline}, so no runs can be paired. Number the seeds alike.")
     compared = comparisons.between_losses(arms, baseline, judged, margin, series)
-    advice = [recommendations.recommend(arms, baseline, m, compared, {}, True) for m in judged if m.better != "neither"]
+    advice = recommendations.recommend_all(recommendations.Choice(arms, baseline, judged, compared))
     return Analysis([summary(loss, arm) for loss, arm in arms.items()], compared, advice)
 
 

@@ -1,18 +1,35 @@
 """Which loss to train with, in plain words. The answer depends on the metric, so there is one for each."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from rulloss.evaluation.pairing import column_of
 from rulloss.evaluation.trials import Arms, broken, finished, mean_of
 from rulloss.records import Comparison, Recommendation
 from rulloss.scoring.inference import FEWEST_SEEDS
 from rulloss.scoring.metrics import Metric
-from rulloss.status import Verdict
+from rulloss.status import Scoring, Verdict
 from rulloss.wording import listed, number, p_value
 
-TEMPTING = 0.02
-"""A lead in the mean of this size is mentioned even when it is not shown to be real."""
 SKILL = 0.99
 """Keeping the best of many epochs beats the constant by a hair even on noise."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The losses of one dataset and variant, and all that is known of them."""
+
+    arms: Arms
+    baseline: str
+    metrics: Sequence[Metric]
+    comparisons: list[Comparison]
+    scoring: Scoring = Scoring.TEST
+    simple: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """The figures of each simple baseline."""
+    skill: bool = True
+    remedy: Callable[[int], str] = lambda _: ""
+    """From the seeds that would help, the command that gives more evidence, if there is one."""
 
 
 def has_skill(arms: Arms, column: str, constant_rmse: float) -> bool:
@@ -20,60 +37,108 @@ def has_skill(arms: Arms, column: str, constant_rmse: float) -> bool:
     return not errors or min(errors) < SKILL * constant_rmse
 
 
-def _gain(row: Comparison) -> str:
-    per_cent = math.copysign(100, row.difference) / abs(row.baseline_value or math.nan)
-    gain, low, high = (per_cent * each for each in (row.difference, row.low, row.high))
-    interval = f"95% interval {min(low, high):.1f}% to {max(low, high):.1f}%"
-    return f"{gain:.1f}% better than {row.baseline} ({interval}, {p_value(row.p_adjusted)})"
+def _gains(row: Comparison, metric: Metric) -> tuple[float, float, float]:
+    """In per cent of the baseline, with the ends of the interval."""
+    per_cent = (-100 if metric.better == "lower" else 100) / abs(row.baseline_value or math.nan)
+    low, high = sorted((per_cent * row.low, per_cent * row.high))
+    return per_cent * row.difference, low, high
 
 
-def _advice(
-    arms: Arms, baseline: str, metric: Metric, rows: list[Comparison], ranked: list[str]
-) -> tuple[str | None, str]:
-    with_verdict = {verdict: [row.loss for row in rows if row.verdict == verdict] for verdict in Verdict}
-    rest = "".join(
-        f" {verdict.capitalize()}: {listed(with_verdict[verdict])}."
-        for verdict in (Verdict.WORSE, Verdict.UNSTABLE)
-        if with_verdict[verdict]
+def _elsewhere(choice: Choice, loss: str, metric: Metric) -> str:
+    """What the loss gains or costs on the study's other metrics."""
+    words = []
+    for other in choice.metrics:
+        for row in choice.comparisons:
+            if (row.loss, row.metric) != (loss, other.name) or other is metric or row.verdict is None:
+                continue
+            gain, low, _ = _gains(row, other)
+            if math.isnan(row.p_adjusted) or math.isnan(gain):
+                words.append(f"{other.title} has no verdict")
+            elif row.verdict in (Verdict.BETTER, Verdict.WORSE):
+                words.append(f"{other.title} is {abs(gain):.1f}% {row.verdict}")
+            else:
+                words.append(f"{other.title} is " + (f"at most {-low:.1f}% worse" if low < 0 else "no worse"))
+    return f" With it, {listed(words)}." if words else ""
+
+
+def _keep(choice: Choice, metric: Metric, rows: list[Comparison], advice: Recommendation) -> Recommendation:
+    """No loss is shown to be better."""
+    keep, sound = f"Keep {choice.baseline}", [row for row in rows if row.verdict != Verdict.UNSTABLE]
+    if not sound:
+        return replace(advice, advice=f"{keep}.")
+    still_open = [row for row in sound if row.verdict == Verdict.UNDECIDED]
+    seeds = len(finished(choice.arms[choice.baseline]))
+    wanted = max([FEWEST_SEEDS, *(row.seeds_worth for row in still_open)])
+    command = choice.remedy(wanted) if still_open else ""
+    if untested := [row for row in sound if math.isnan(row.p_adjusted)]:
+        remedy = f" To get one: {command}" if command else ""
+        return replace(advice, advice=f"{keep} for now: {untested[0].note}.{remedy}", command=command or None)
+    best = max(sound, key=lambda row: _gains(row, metric)[2])
+    most = max(0.0, _gains(best, metric)[2])
+    if math.isnan(most) or not most:
+        return replace(advice, advice=f"{keep}: no loss beats it.", most_gain=most)
+    if not still_open:
+        return replace(advice, advice=f"{keep}: no other loss gains more than {most:.1f}%.", most_gain=most)
+    remedy = (
+        f"To narrow that: {command}" if command else f"More {'seeds' if wanted > seeds else 'data'} would narrow that."
     )
+    words = f"{keep}: no loss is shown to beat it, and none gains more than {most:.1f}% ({best.loss} might). {remedy}"
+    return replace(advice, advice=words, most_gain=most, command=command or None)
+
+
+def _advice(choice: Choice, metric: Metric, rows: list[Comparison], ranked: list[str]) -> Recommendation:
+    baseline, arms = choice.baseline, choice.arms
+    advice = Recommendation(metric=metric.name, title=metric.title, loss=baseline, advice="")
     if not ranked:
-        return None, "No loss finished all its runs soundly."
+        return replace(advice, loss=None, advice="No loss finished all its runs soundly.")
     if baseline not in ranked:
         what = "broke" if broken(arms[baseline]) else "has no result"
-        best = ranked[0]
-        return best, f"{baseline} {what}, so nothing could be tested. {best} has the best mean of the rest.{rest}"
-    by_loss = {row.loss: row for row in rows}
-    if better := [loss for loss in ranked if loss in with_verdict[Verdict.BETTER]]:
-        others = f" Also better: {listed(better[1:])}." if better[1:] else ""
-        return better[0], f"Train with {better[0]}: {_gain(by_loss[better[0]])}.{others}{rest}"
+        words = f"{baseline} {what}, so nothing could be tested. {ranked[0]} has the best mean of the rest."
+        return replace(advice, loss=ranked[0], advice=words)
     if not rows:
-        return baseline, f"Only {baseline} was trained ({number(mean_of(arms[baseline], metric.name))})."
-    if len(finished(arms[baseline])) < FEWEST_SEEDS:
-        return baseline, f"Keep {baseline} for now: a verdict needs at least {FEWEST_SEEDS} seeds.{rest}"
-    lead = by_loss.get(ranked[0])
-    if lead and math.isfinite(lead.p_adjusted) and abs(lead.difference) >= TEMPTING * abs(lead.baseline_value):
-        rest = f" {ranked[0]} looks {_gain(lead)}, which may be noise.{rest}"
-    return baseline, f"Keep {baseline}: no loss is shown to beat it.{rest}"
+        value = mean_of(arms[baseline], column_of(metric.name, choice.scoring))
+        return replace(advice, advice=f"Only {baseline} was trained ({number(value)}).")
+    better = {row.loss: row for row in rows if row.verdict == Verdict.BETTER}
+    if not better:
+        return _keep(choice, metric, rows, advice)
+    best, *others = (loss for loss in ranked if loss in better)
+    gain, low, high = _gains(better[best], metric)
+    words = (
+        f"Train with {best}: {gain:.1f}% better than {baseline} (95% interval {low:.1f}% to {high:.1f}%, "
+        f"{p_value(better[best].p_adjusted)}).{_elsewhere(choice, best, metric)}"
+    )
+    return replace(advice, loss=best, gain=gain, advice=words + (f" Also better: {listed(others)}." if others else ""))
 
 
-def recommend(
-    arms: Arms, baseline: str, metric: Metric, comparisons: list[Comparison], simple: dict[str, float], skill: bool
-) -> Recommendation:
-    """`simple` holds the simple baselines' values of the metric."""
-    sign = 1 if metric.better == "lower" else -1
-    means = {loss: sign * mean_of(arm, metric.name) for loss, arm in arms.items() if not broken(arm)}
+def _with_losers(advice: Recommendation, rows: list[Comparison]) -> Recommendation:
+    """They stand before a command, which ends the text so that it can be copied."""
+    losers = "".join(
+        f" {verdict.capitalize()}: {listed(names)}."
+        for verdict in (Verdict.WORSE, Verdict.UNSTABLE)
+        if (names := [row.loss for row in rows if row.verdict == verdict])
+    )
+    words, start, remedy = advice.advice.partition(" To ") if advice.command else (advice.advice, "", "")
+    return replace(advice, advice=words + losers + start + remedy)
+
+
+def recommend(choice: Choice, metric: Metric) -> Recommendation:
+    sign, column = 1 if metric.better == "lower" else -1, column_of(metric.name, choice.scoring)
+    means = {loss: sign * mean_of(arm, column) for loss, arm in choice.arms.items() if not broken(arm)}
     ranked = sorted((loss for loss in means if math.isfinite(means[loss])), key=means.__getitem__)
-    loss, text = _advice(arms, baseline, metric, [row for row in comparisons if row.metric == metric.name], ranked)
-    winners = [name for name, value in simple.items() if ranked and sign * value < means[ranked[0]]]
-    winner = min(winners, key=lambda name: sign * simple[name], default=None)
-    if not skill:
-        loss, text = (
-            None,
-            "No loss beats a constant on held-out data: there is no skill to compare, and no loss to recommend.",
-        )
-    elif winner:
-        text = (
-            f"The {winner} baseline wins: "
-            f"{number(simple[winner])}, against {number(sign * means[ranked[0]])} for the best loss. {text}"
-        )
-    return Recommendation(metric=metric.name, title=metric.title, loss=loss, winning_baseline=winner, advice=text)
+    rows = [row for row in choice.comparisons if row.metric == metric.name]
+    advice = _with_losers(_advice(choice, metric, rows, ranked), rows)
+    simple = {name: sign * figures[column] for name, figures in choice.simple.items()}
+    winner = min(
+        (name for name in simple if ranked and simple[name] < means[ranked[0]]), key=simple.__getitem__, default=None
+    )
+    if not choice.skill:
+        words = "No loss beats a constant on held-out data: there is no skill to compare, and no loss to recommend."
+        return Recommendation(metric=metric.name, title=metric.title, loss=None, winning_baseline=winner, advice=words)
+    if winner is None:
+        return advice
+    wins = f"{number(sign * simple[winner])}, against {number(sign * means[ranked[0]])} for the best loss"
+    return replace(advice, winning_baseline=winner, advice=f"The {winner} baseline wins: {wins}. {advice.advice}")
+
+
+def recommend_all(choice: Choice) -> list[Recommendation]:
+    return [recommend(choice, metric) for metric in choice.metrics if metric.better != "neither"]

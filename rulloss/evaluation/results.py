@@ -1,15 +1,16 @@
 """Scoring one run."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from rulloss.data.sequences import Answers
+from rulloss.data.sequences import Answers, Prepared
 from rulloss.evaluation import courses
 from rulloss.evaluation.trials import Arms
 from rulloss.parameters import Settings, Value, spell
-from rulloss.records import Trial
+from rulloss.records import CV, METRIC_COLUMNS, Trial
 from rulloss.scoring.costs import find_metric
 from rulloss.scoring.metrics import METRICS, RUN_STATISTICS, Metric, Score
 from rulloss.status import Status
@@ -31,9 +32,17 @@ def score_all(answers: Answers, prediction: np.ndarray, extra: dict[str, Metric]
         return {each.name: each.function(answers, prediction) for each in metrics if each.applies_to(answers)}
 
 
+def score_both(
+    prepared: Prepared, seed: int, predictions: Sequence[np.ndarray], extra: dict[str, Metric]
+) -> dict[str, Score]:
+    """On the test set and, under names that start with cv_, across folds."""
+    across = score_all(prepared.cv(seed), predictions[1], extra) if prepared.cv else {}
+    return score_all(prepared.answers, predictions[0], extra) | {CV + name: score for name, score in across.items()}
+
+
 def stored_values(scores: Mapping[str, Score]) -> dict[str, float]:
     """A loss that serves as a metric has no column."""
-    return {name: score.value for name, score in scores.items() if name in METRICS}
+    return {name: score.value for name, score in scores.items() if name in METRIC_COLUMNS}
 
 
 def _as_json(settings: Settings) -> str:
@@ -48,15 +57,23 @@ def _settings(group: Group, result: RunResult) -> dict[str, Value | None]:
     return settings | {"lead": group.settings["lead"] or None}
 
 
+def arranged(planned: Planned, result: RunResult) -> RunResult:
+    """A worker's result, with its fits' predictions put in the order of the answers."""
+    test, cv = planned.group.prepared.predictions(planned.run.seed, [fit.prediction for fit in result.fits])
+    bare = [replace(fit, prediction=np.empty(0)) for fit in result.fits]
+    return replace(result, fits=bare, prediction=test, cv_prediction=cv)
+
+
 def trial_of(planned: Planned, result: RunResult, reused: bool, compared: dict[str, Metric]) -> Trial:
     group, run, status = planned.group, planned.run, result.status
     figures, scores = {"train_seconds": result.seconds}, {}
     if status in (Status.OK, Status.COLLAPSED):
         epochs = [fit.epochs for fit in result.fits]
-        every, statistics = score_all(group.prepared.answers, result.prediction, compared), courses.statistics(epochs)
+        every = score_both(group.prepared, run.seed, (result.prediction, result.cv_prediction), compared)
+        statistics = courses.statistics(epochs)
         figures |= stored_values(every) | statistics
         figures["validation_rmse"] = courses.kept_validation_rmse(epochs, run.recipe.keep)
-        scores = {name: score for name, score in every.items() if name in compared}
+        scores = {name: score for name, score in every.items() if name.removeprefix(CV) in compared}
         scores |= {name: Score(value, np.array([value])) for name, value in statistics.items()}
     broke_at_epoch, cause = None, None
     if status.broken:
@@ -70,6 +87,7 @@ def trial_of(planned: Planned, result: RunResult, reused: bool, compared: dict[s
         seed=run.seed,
         status=status,
         reused=reused,
+        fits_averaged=group.prepared.fits_averaged,
         figures=figures,
         broke_at_epoch=broke_at_epoch,
         cause=cause,
@@ -78,4 +96,5 @@ def trial_of(planned: Planned, result: RunResult, reused: bool, compared: dict[s
         loss_parameters=_as_json(run.loss.parameters(group.prepared.problem.scale)),
         model_settings=_as_json(group.model_settings),
         scores=scores,
+        cells=group.prepared.cv(run.seed).cells if group.prepared.cv else None,
     )

@@ -1,7 +1,5 @@
 """A study's finished runs, as the analysis groups them."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from rulloss.records import COURSE_COLUMNS, METRIC_COLUMNS, Summary, Trial
@@ -20,15 +18,6 @@ def finished(arm: Arm) -> list[int]:
     return sorted(seed for seed, trial in arm.items() if trial.status != Status.FAILED)
 
 
-def matrices(arms: Iterable[Arm], metric: str) -> list[np.ndarray] | None:
-    """Seeds × units for each arm, over the seeds that all finished. None if one diverged: no mean may hide that."""
-    arms = list(arms)
-    seeds = sorted(set.intersection(*(set(finished(arm)) for arm in arms)))
-    if not seeds or any(metric not in arm[seed].scores for arm in arms for seed in seeds):
-        return None
-    return [np.stack([arm[seed].scores[metric].units for seed in seeds]) for arm in arms]
-
-
 def mean_of(arm: Arm, name: str) -> float:
     return float(np.mean([arm[seed].value(name) for seed in finished(arm)] or np.nan))
 
@@ -40,4 +29,5 @@ def summary(loss: str, arm: Arm) -> Summary:
         values = np.array([arm[seed].value(name) for seed in seeds])
         with np.errstate(all="ignore"):
             means |= {f"{name}_mean": values.mean(), f"{name}_sd": values.std(ddof=1) if len(values) > 1 else np.nan}
-    return Summary(loss=loss, runs=len(arm), counts={each: statuses.count(each) for each in Status}, means=means)
+    counts, averaged = {each: statuses.count(each) for each in Status}, next(iter(arm.values())).fits_averaged
+    return Summary(loss=loss, runs=len(arm), counts=counts, fits_averaged=averaged, means=means)

@@ -21,16 +21,25 @@ class Causal(nn.Module):
         """`position` is each step's place in its unit. With it, units can lie end to end with no padding."""
         if position is None:
             position = torch.arange(inputs.shape[1], device=inputs.device).expand(inputs.shape[:2])
-        place = position.reshape(-1, 1)
-        state = self.entry(inputs.flatten(0, 1))
-        for depth, block in enumerate(self.blocks):
+        weights = {name: each[None] for name, each in self.named_parameters()}
+        return self.stacked(weights, inputs[None], position[None]).view(position.shape)
+
+    def stacked(self, weights: dict[str, Tensor], inputs: Tensor, position: Tensor) -> Tensor:
+        """Several fits at once, each along the first axis. It is a third faster on a CPU than `vmap` over `forward`."""
+
+        def linear(layer: str, values: Tensor) -> Tensor:
+            return torch.baddbmm(weights[f"{layer}.bias"][..., None], weights[f"{layer}.weight"], values)
+
+        # The state is [fits, width, steps], so that vector instructions run along the long axis.
+        place, state = position.flatten(1)[:, None].to(inputs.dtype), linear("entry", inputs.flatten(1, 2).mT)
+        for depth in range(len(self.blocks)):
             lag = 2**depth
-            earlier = state.roll(lag, 0) * (place >= lag).to(state.dtype)
-            state = state.add(functional.silu(block(torch.cat([state, earlier], 1))), alpha=0.5)
-        return self.exit(state).view(position.shape)
+            earlier = state.roll(lag, 2) * (place - (lag - 1)).clamp_(0, 1)
+            state = state.add(functional.silu(linear(f"blocks.{depth}", torch.cat([state, earlier], 1))), alpha=0.5)
+        return linear("exit", state).flatten(1)
 
 
-@model(stackable=True, recipes={"thorough": {"epochs": 60, "width": 24, "weight_decay": 0.1}})
+@model(stackable=True, recipes={"thorough": {"epochs": 120, "width": 24}})
 def causal(n_inputs: int, *, width: Count = 16, blocks: Count = 8) -> nn.Module:
     """Residual blocks with lags 1, 2, 4, ... It reads a unit's whole history once and predicts at every step."""
     return Causal(n_inputs, width, blocks)

@@ -10,7 +10,7 @@ import matplotlib
 
 from rulloss.report import tables
 from rulloss.report.figures import PLOTS, Scope
-from rulloss.report.findings import Findings, advice, drawn_sections, heading
+from rulloss.report.findings import Findings, advice, drawn_sections, heading, pooled_sections
 from rulloss.report.style import RC
 from rulloss.report.tables import ReportTable
 
@@ -56,7 +56,8 @@ def pictures(found: Findings, scope: Scope) -> list[Picture]:
                 figure.set_layout_engine(None)
                 figure.savefig(png := BytesIO(), format="png", dpi=DPI, metadata={"Software": None})
                 figure.savefig(svg := BytesIO(), format="svg", dpi=2 * DPI, metadata={"Date": None})
-                drawn.append(Picture(plot.name, plot.caption, png.getvalue(), svg.getvalue()))
+                caption = plot.caption.replace("{test}", found.test_figures)
+                drawn.append(Picture(plot.name, caption, png.getvalue(), svg.getvalue()))
     return drawn
 
 
@@ -80,7 +81,8 @@ def document(found: Findings) -> Document:
         slugs[stem] += 1
         return stem if slugs[stem] == 1 else f"{stem}--{slugs[stem]}"
 
-    drawn, sections = drawn_sections(found), []
+    drawn = drawn_sections(found)
+    sections = [Section(title, slug(title), tables=[tables.pooled(rows)]) for title, rows in pooled_sections(found)]
     for dataset in found["summary"]["dataset"].unique(maintain_order=True):
         own = found.of(dataset=dataset)
         whole = Section(

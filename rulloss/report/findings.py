@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from rulloss.records import StudyState
+from rulloss.scoring.metrics import METRICS
 from rulloss.status import Status
 
 MAX_DRAWN_SECTIONS, MAX_DRAWN_SEEDS, MAX_DRAWN_BREAKS, MAX_POINTS = 12, 10, 6, 2000
+ACROSS_FOLDS = "single fits, on all that each did not train on"
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,26 @@ class Findings:
         return self["recommendations"].select("dataset", "variant").unique(maintain_order=True).rows()
 
     @property
+    def across_folds(self) -> bool:
+        """For one dataset and variant."""
+        return bool(self["summary"]["cv_rmse_mean"].count())
+
+    @property
+    def test_figures(self) -> str:
+        """For one dataset and variant, what the metrics without cv_ are of."""
+        if (fits := max(self["summary"]["fits_averaged"].drop_nulls(), default=1)) > 1:
+            return f"the test set, as the mean of each run's {fits} fits predicts it"
+        if not self.across_folds:
+            return "the test set"
+        return "the last period, by the last fit" if "series" in self["study_datasets"]["kind"] else "whole lives"
+
+    @property
     def unit(self) -> str:
         return next(iter(self["study_datasets"]["target_unit"]), None) or "target's unit"
+
+
+def metric_title(name: str) -> str:
+    return METRICS[name].title if name in METRICS else f"{name} cost"
 
 
 def heading(dataset: str, variant: str) -> str:
@@ -61,6 +81,14 @@ def advice(found: Findings) -> list[tuple[tuple[str, str], str, list[tuple[str, 
             )
         sections.append(((dataset, variant), heading(dataset, variant), points))
     return sections
+
+
+def pooled_sections(found: Findings) -> list[tuple[str, pl.DataFrame]]:
+    """Each with its title."""
+    return [
+        (heading(f"Pooled over {part['pool'][0]}", part["variant"][0]), part)
+        for part in found["pooled"].partition_by("pool", "variant")
+    ]
 
 
 def drawn_sections(found: Findings) -> list[tuple[str, str]]:

@@ -7,8 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from rulloss.scoring.metrics import METRICS
-
 WIDTH = 9.5
 RC: Any = {
     "font.size": 9,
@@ -74,10 +72,6 @@ def look(loss: str, losses: list[str]) -> Look:
 def plain(text: str) -> str:
     """Matplotlib would read a pair of dollar signs as a formula."""
     return (text if len(text) <= 60 else text[:59] + "…").replace("$", r"\$")
-
-
-def metric_title(name: str) -> str:
-    return METRICS[name].title if name in METRICS else f"{name} cost"
 
 
 def panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:

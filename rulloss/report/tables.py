@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from rulloss.report.findings import Findings, heading
-from rulloss.report.style import metric_title
+from rulloss.records import CV
+from rulloss.report.findings import ACROSS_FOLDS, Findings, heading, metric_title
 from rulloss.scoring.metrics import BANDS, METRICS
-from rulloss.status import Status
-from rulloss.wording import number
+from rulloss.status import Scoring, Status
+from rulloss.wording import listed, number
 
 Row = dict[str, Any]
 """As Polars reads one from a view."""
@@ -34,11 +34,10 @@ def _runs(row: Row) -> str:
     return ", ".join(f"{row[status]} {status}" for status in Status if row[status])
 
 
-def _means(found: Findings, names: list[str], with_runs: bool) -> list[dict[str, str]]:
+def _means(found: Findings, names: list[str], with_runs: bool, prefix: str = "") -> list[dict[str, str]]:
     def cell(row: Row, name: str) -> str:
-        return number(row[f"{name}_mean"]) + (
-            f" ± {number(row[f'{name}_sd'])}" if row[f"{name}_sd"] is not None else ""
-        )
+        mean, sd = row[f"{prefix}{name}_mean"], row[f"{prefix}{name}_sd"]
+        return number(mean) + (f" ± {number(sd)}" if sd is not None else "")
 
     titles = {name: METRICS[name].title if name in METRICS else name.replace("_", " ").capitalize() for name in names}
     own = [
@@ -49,7 +48,7 @@ def _means(found: Findings, names: list[str], with_runs: bool) -> list[dict[str,
     ]
     simple = [
         {"Loss": f"({row['baseline']})"}
-        | {titles[name]: number(row.get(name)) for name in names}
+        | {titles[name]: number(row.get(prefix + name)) for name in names}
         | ({"Runs": "baseline"} if with_runs else {})
         for row in found["baselines"].iter_rows(named=True)
     ]
@@ -81,19 +80,28 @@ def of_variant(found: Findings) -> list[ReportTable]:
         if summary[f"{name}_mean"].count()
     ]
     data = summary.select(column for column in summary if column.count())
+    about, on_test = f"Mean ± SD over seeds. Errors are in {found.unit}.", f"On {found.test_figures}"
+    across = _means(found, main, True, CV) if found.across_folds else []
     tables = [
-        ReportTable("summary", f"Mean ± SD over seeds. Errors are in {found.unit}.", _means(found, main, True), data),
+        ReportTable(
+            "folds", f"The verdicts' evidence: {ACROSS_FOLDS}. {about}", across, data.select("loss", f"^{CV}.*$")
+        ),
+        ReportTable("summary", f"{on_test}. {about}", _means(found, main, True), data),
         ReportTable(
             "comparisons",
-            f"Differences from {''.join(compared['baseline'].head(1))}",
+            f"Differences from {''.join(compared['baseline'].head(1))}" + (f": {ACROSS_FOLDS}" if across else ""),
             _comparisons(compared, {"Loss": "loss"}),
             compared,
             True,
         ),
     ]
     for name, caption, names in (
-        ("bands", "RMSE by RUL band, in C-MAPSS cycles or that share of the cap", [n for n in present if n in BANDS]),
-        ("metrics", "Further metrics", further),
+        (
+            "bands",
+            f"RMSE by RUL band, in C-MAPSS cycles or that share of the cap. {on_test}",
+            [n for n in present if n in BANDS],
+        ),
+        ("metrics", f"Further metrics. {on_test}", further),
         ("training", "The course of training", course),
     ):
         if names:
@@ -113,7 +121,7 @@ def of_variant(found: Findings) -> list[ReportTable]:
     ]
     for t in found["distributions"].iter_rows(named=True):
         caption = (
-            f"Lean and bias. Targets: mean {number(t['mean'])}, SD {number(t['sd'])}; "
+            f"Lean, and bias on {found.test_figures}. Targets: mean {number(t['mean'])}, SD {number(t['sd'])}; "
             f"{t['below']:.0%} below, {t['within']:.0%} within and {t['above']:.0%} above mean ± SD"
         )
         tables.append(ReportTable("leans", caption, leans, found["leans"], True))
@@ -173,6 +181,23 @@ def of_dataset(found: Findings) -> list[ReportTable]:
     return [table for table in tables if table.rows]
 
 
+def pooled(rows: pl.DataFrame) -> ReportTable:
+    """For one pool and variant."""
+    evidence = ACROSS_FOLDS if rows["scoring"][0] == Scoring.CROSS else "on the test sets"
+    caption = (
+        f"Differences from {rows['baseline'][0]} in per cent, as the mean over {listed(list(rows['datasets'][0]))}"
+    )
+    data = rows.with_columns(pl.col("datasets").list.join(", "))
+    return ReportTable("pooled", f"{caption}: {evidence}", _comparisons(rows, {"Loss": "loss"}), data)
+
+
+def _on_all_units(row: Row) -> str:
+    if row["cv_verdict"] is None:
+        return "–"
+    beside = {name: row[CV + name] for name in ("measured", "low", "high")}
+    return f"{_interval(beside, 'measured')} {row['unit']}".strip() + f", {row['cv_verdict']}"
+
+
 def claims(found: Findings) -> ReportTable:
     rows = [
         {
@@ -181,10 +206,14 @@ def claims(found: Findings) -> ReportTable:
             "Stated": r["stated"],
             "Measured [95% interval]": f"{_interval(r, 'measured')} {r['unit']}".strip(),
             "Verdict": r["verdict"],
+            "On all units": _on_all_units(r),
             "Setting": r["setting"],
             "Note": r["note"],
         }
         for r in found["claims"].iter_rows(named=True)
     ]
-    caption = "Each verdict is for the setting named. A result on another model or size does not refute the source."
+    caption = (
+        "Each verdict is for the test set and the setting named, with single fits on all units beside it. "
+        "A result on another model or size does not refute the source."
+    )
     return ReportTable("claims", caption, rows, found["claims"], len(rows) > 12)

@@ -41,22 +41,42 @@ def grid(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return table
 
 
-def _cell(value: float | None, difference: float | None, base: float | None, verdict: str | None) -> Text:
+def _cell(value: str, difference: float | None, base: float | None, verdict: str | None) -> Text:
     change = f" {difference / abs(base):+6.1%}" if difference is not None and base else ""
-    return Text.assemble(number(value) + change, (f" {verdict}", _STYLES.get(verdict or "", "")))
+    return Text.assemble(value + change, (f" {verdict}", _STYLES.get(verdict or "", "")))
 
 
-def _verdict_grid(found: "Findings") -> Table:
+def _verdict_grid(found: "Findings") -> Iterator[RenderableType]:
     """For one dataset and variant."""
-    metrics = dict(found["recommendations"].select("metric", "title").rows())
+    from rulloss.report.findings import ACROSS_FOLDS
+
+    metrics, across = dict(found["recommendations"].select("metric", "title").rows()), found.across_folds
     columns = "loss", "metric", "value", "difference", "baseline_value", "verdict"
     contrasts = found["comparisons"].filter(factor="loss").select(columns).rows()
-    cells = {(loss, metric): _cell(*rest) for loss, metric, *rest in contrasts}
+    cells = {(loss, metric): _cell(number(value), *rest) for loss, metric, value, *rest in contrasts}
     rows = [
-        [mean["loss"], *(cells.get((mean["loss"], name)) or number(mean.get(f"{name}_mean")) for name in metrics)]
+        [
+            mean["loss"],
+            *(cells.get((mean["loss"], m)) or number(mean.get(f"{'cv_' * across}{m}_mean")) for m in metrics),
+            *[number(mean["rmse_mean"])] * across,
+        ]
         for mean in found["summary"].iter_rows(named=True)
     ]
-    return grid(["loss", *metrics.values()], rows)
+    yield grid(["loss", *metrics.values(), *["RMSE*"] * across], rows)
+    if across:
+        yield Text(f"Verdicts are of {ACROSS_FOLDS}. *On {found.test_figures}.", "dim")
+
+
+def _pooled_grids(found: "Findings") -> Iterator[RenderableType]:
+    from rulloss.report.findings import metric_title, pooled_sections
+
+    for title, part in pooled_sections(found)[:MAX_SECTIONS]:
+        rows = [
+            [own["loss"][0], *(_cell("", d and d / 100, 1, v) for d, v in own.select("difference", "verdict").rows())]
+            for own in part.partition_by("loss")
+        ]
+        yield Text(f"\n{printable(title)}, against {printable(part['baseline'][0])}", "bold")
+        yield grid(["loss", *map(metric_title, part["metric"].unique(maintain_order=True))], rows)
 
 
 def verdicts(found: "Findings") -> Iterator[RenderableType]:
@@ -68,8 +88,9 @@ def verdicts(found: "Findings") -> Iterator[RenderableType]:
     sections = advice(found)
     for (dataset, variant), title, points in sections[:MAX_SECTIONS]:
         yield Text(f"\n{printable(title)}", "bold")
-        yield _verdict_grid(found.of(dataset=dataset, variant=variant))
+        yield from _verdict_grid(found.of(dataset=dataset, variant=variant))
         for term, text in points:
             yield Text.assemble((f"{printable(term)}: ", "bold"), printable(text))
     if len(sections) > MAX_SECTIONS:
         yield Text(f"\nThe report has {len(sections) - MAX_SECTIONS} more.")
+    yield from _pooled_grids(found)

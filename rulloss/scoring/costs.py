@@ -1,12 +1,24 @@
 """Any loss can serve as a metric: its mean, as a cost."""
 
 from numpy import ndarray
-from torch import from_numpy
+from torch import from_numpy, tensor
 
 from rulloss.data.sequences import Answers
 from rulloss.errors import unknown
-from rulloss.losses.loss import LOSSES, find_loss
+from rulloss.losses.loss import LOSSES, Loss, find_loss
 from rulloss.scoring.metrics import METRICS, Metric, Score, mean
+
+
+def _is_heavy_tailed(loss: Loss) -> bool:
+    """Whether twice the error costs well over four times as much, on either side, as a square would."""
+    errors = tensor([[0.0, 15, 30], [0, -15, -30], [0, 30, 60], [0, -30, -60]]).double()
+    try:
+        costs = loss.bound(1.0)(60 + errors, 60 + 0 * errors)
+    except Exception:
+        # A user's loss need not take values unlike its dataset's.
+        return False
+    hit, error, double = costs.T
+    return bool((double - hit > 4.5 * (error - hit)).any())
 
 
 def find_metric(name: str) -> Metric:
@@ -22,4 +34,13 @@ def find_metric(name: str) -> Metric:
         return mean(answers, values.numpy(force=True))
 
     scope = "fleet" if loss.definition.rul_only else "any"
-    return Metric(loss.label, cost, f"{loss.label} cost", loss.definition.description, "lower", scope, False)
+    return Metric(
+        loss.label,
+        cost,
+        f"{loss.label} cost",
+        loss.definition.description,
+        "lower",
+        scope,
+        False,
+        _is_heavy_tailed(loss),
+    )

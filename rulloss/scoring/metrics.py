@@ -31,6 +31,8 @@ class Metric:
     scope: str
     """any, or one of the scopes that a dataset's answers can have: fleet, series or solar_wind."""
     in_target_unit: bool
+    heavy_tailed: bool = False
+    """It grows faster than the square of an error, so that one unit can outweigh all others."""
 
     def applies_to(self, answers: Answers) -> bool:
         return self.scope in ("any", *answers.scopes)
@@ -41,11 +43,18 @@ Function = Callable[[Answers, ndarray], Score]
 
 
 def metric(
-    title: str, *, better: Better = "lower", scope: str = "any", unit: bool = False, name: str = "", doc: str = ""
+    title: str,
+    *,
+    better: Better = "lower",
+    scope: str = "any",
+    unit: bool = False,
+    heavy: bool = False,
+    name: str = "",
+    doc: str = "",
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         key, description = name or function.__name__, doc or " ".join((function.__doc__ or "").split())
-        METRICS[key] = Metric(key, function, title, description, better, scope, unit)
+        METRICS[key] = Metric(key, function, title, description, better, scope, unit, heavy)
         return function
 
     return register
@@ -64,7 +73,7 @@ def _totals(answers: Answers, weight: ndarray, *terms: ndarray) -> ndarray:
     used = np.flatnonzero(weight)
     unit, weight = answers.unit[used], weight[used]
     weighted = [weight, *(term[used] * weight for term in terms)]
-    return np.stack([np.bincount(unit, each, len(answers.names)) for each in weighted])
+    return np.stack([np.bincount(unit, each, len(answers.names)) for each in weighted]) * answers.share
 
 
 def mean(answers: Answers, term: ndarray, weight: ndarray | None = None) -> Score:
@@ -93,11 +102,11 @@ def bias(answers: Answers, prediction: ndarray) -> Score:
     return mean(answers, prediction - answers.truth)
 
 
-@metric("NASA score", scope="fleet")
+@metric("NASA score", scope="fleet", heavy=True)
 def nasa_score(answers: Answers, prediction: ndarray) -> Score:
     """NASA's asymmetric score, unclipped, summed over units."""
     error = (prediction - answers.truth) / answers.scale
-    return mean(answers, len(answers.names) * np.expm1(np.where(error < 0, -error / 13, error / 10)))
+    return mean(answers, answers.share.sum() * np.expm1(np.where(error < 0, -error / 13, error / 10)))
 
 
 @metric("Late share", scope="fleet")
@@ -153,7 +162,7 @@ def prognostic_horizon(answers: Answers, prediction: ndarray) -> Score:
     np.maximum.at(settled, answers.unit[outside], outside + 1)
     horizon = np.where(settled <= last, answers.truth[np.minimum(settled, last)], 0)
     seen = answers.truth[last] <= 31.25 * answers.scale
-    return from_sums(np.stack([seen, seen * horizon]), lambda n, total: total / n)
+    return from_sums(np.stack([seen, seen * horizon]) * answers.share, lambda n, total: total / n)
 
 
 @metric("Correlation", better="higher", scope="series")

@@ -1,6 +1,7 @@
 """A study as it is written in TOML."""
 
 import json
+import math
 import re
 import tomllib
 from collections import Counter
@@ -9,12 +10,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from rulloss.errors import UserError, unknown
 from rulloss.parameters import Value, spell, split_labels
 
 MAX_RUNS, MAX_NAME = 20_000, 200
+AUTO, FIRST_SEEDS, MOST_SEEDS = "auto", 5, 100
 STUDIES = Path(__file__).parents[1] / "studies"
 CORE_LOSSES = ["mse", "mae", "linear_weighted", "exponential_weighted", "huber", "nasa_score", "soft_asymmetric"]
 
@@ -26,7 +37,7 @@ def parse_seeds(given: object) -> object:
     for part in str(given).split(","):
         match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
         if not match or int(match[1]) > int(match[2] or match[1]):
-            raise UserError(f"'{given}' is not a list of seeds. Write a range such as 0-9, or 42,123,456.")
+            raise UserError(f"'{given}' is not a list of seeds. Write a range such as 0-9, or 42,123,456, or auto.")
         span = range(int(match[1]), int(match[2] or match[1]) + 1)
         if len(seeds) + len(span) > MAX_RUNS:
             raise UserError(f"'{given}' is more seeds than the {MAX_RUNS:,} runs that a study may have.")
@@ -37,7 +48,13 @@ def parse_seeds(given: object) -> object:
 Names = Annotated[
     list[str], BeforeValidator(lambda v: split_labels(v) if isinstance(v, str) else v), Field(min_length=1)
 ]
-Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], BeforeValidator(parse_seeds), Field(min_length=1)]
+_Listed = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], BeforeValidator(parse_seeds), Field(min_length=1)]
+_LISTED: TypeAdapter[list[int]] = TypeAdapter(_Listed)
+Seeds = Annotated[
+    list[int] | Literal["auto"],
+    BeforeValidator(lambda given: AUTO if str(given).strip().lower() == AUTO else _LISTED.validate_python(given)),
+]
+Minutes = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Sweeps = dict[
     str, Annotated[list[Value], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1)]
 ]
@@ -117,6 +134,8 @@ class Study(Toml):
     baseline: str = ""
     metrics: Names = ["rmse", "mae", "nasa_score"]
     margin: Annotated[float, Field(gt=0, lt=1)] = 0.02
+    minutes: Minutes = 10
+    pools: dict[str, Names] = {}
     settings: Sweeps = {}
     stress: Stress | None = None
     parts: Annotated[list[Part], Field(min_length=1)] = [Part()]
@@ -127,6 +146,7 @@ class Study(Toml):
 
     _options: dict[str, Any] = PrivateAttr({})
     _may_simulate: bool = PrivateAttr(False)
+    _called_as: list[str] = PrivateAttr([])
 
     @model_validator(mode="after")
     def _distinct_claims(self) -> Self:
@@ -144,6 +164,19 @@ class Study(Toml):
     def may_simulate(self) -> bool:
         """Only `quick` itself goes on with simulated data when the real can't be had."""
         return self._may_simulate
+
+    @property
+    def called_as(self) -> list[str]:
+        """The words of its command, but for `options`. There are none in Python."""
+        return self._called_as
+
+    def is_auto(self, part: Part) -> bool:
+        return (part.seeds or self.seeds) == AUTO
+
+    def seeds_of(self, part: Part) -> list[int]:
+        """With auto, the first."""
+        seeds = part.seeds or self.seeds
+        return list(range(FIRST_SEEDS)) if isinstance(seeds, str) else seeds
 
     def as_json(self) -> str:
         return json.dumps(json.loads(self.model_dump_json()) | {"options": self.options})
@@ -186,9 +219,12 @@ class Study(Toml):
             "metrics": split_labels(options.metrics) or study.metrics,
             "plugins": [*options.plugins, *study.plugins],
         }
-        study = study.model_copy(update=lists | changed)
+        study = study.model_copy(update=lists | changed | ({"minutes": options.minutes} if options.minutes else {}))
+        if options.minutes is not None and not (0 < options.minutes < math.inf and any(map(study.is_auto, parts))):
+            raise UserError("--minutes is the time that --seeds auto may take. Give both, and a time above 0.")
         spelled = ",".join(f"{name}={spell(value)}" for name, values in fixed.items() for value in values)
         study._options = {k: v for k, v in (given | {"metrics": options.metrics, "settings": spelled}).items() if v}
+        study._options |= {"minutes": f"{options.minutes:g}"} if options.minutes else {}
         return study
 
 
@@ -203,6 +239,9 @@ class Overrides:
     metrics: str = ""
     settings: dict[str, list[Value]] = field(default_factory=dict)
     plugins: list[Path] = field(default_factory=list)
+    minutes: float | None = None
+    flags: list[str] | None = None
+    """What a command would need beyond these, such as its store. None in Python."""
 
 
 class Claims(Toml):
@@ -255,6 +294,9 @@ def ordered_study(base: str | Mapping[str, Any], options: Overrides) -> Study:
         study = study.model_copy(update={"description": ""})
     if not options.name.strip() and (ad_hoc or (not isinstance(base, str) and "name" not in base)):
         study = study.model_copy(update={"name": ", ".join(dict.fromkeys(study.datasets))[:MAX_NAME]})
+    if options.flags is not None:
+        named = ["--name", study.name] if options.name.strip() else []
+        study._called_as = ["rulloss", "run", *([] if ad_hoc else [str(base)]), *named, *options.flags]
     study._may_simulate = base == "quick" and not ad_hoc
     return study
 

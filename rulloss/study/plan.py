@@ -24,7 +24,17 @@ from rulloss.scoring.costs import find_metric
 from rulloss.scoring.inference import FEWEST_SEEDS
 from rulloss.scoring.metrics import RUN_STATISTICS, Metric
 from rulloss.study.definition import MAX_RUNS, Part, Study
-from rulloss.study.variants import Variant, choices_of, count_variants, model_settings, recipe_of, variants
+from rulloss.study.pools import pools_of
+from rulloss.study.variants import (
+    Variant,
+    choices_of,
+    count_variants,
+    data_defaults,
+    model_settings,
+    preparing_of,
+    recipe_of,
+    variants,
+)
 from rulloss.training.recipe import Recipe, RunSpec
 
 Placed = TypeVar("Placed", bound=OfVariant)
@@ -53,6 +63,12 @@ class Planned:
     group: Group
     run: RunSpec
     run_id: str
+    codes: tuple[str, str]
+    """Hashes of what its model and its loss compute."""
+
+    @classmethod
+    def of(cls, group: Group, run: RunSpec, device: str, codes: tuple[str, str]) -> "Planned":
+        return cls(group, run, run.id(group.prepared.problem, device, *codes), codes)
 
     @property
     def title(self) -> str:
@@ -78,13 +94,27 @@ class Plan:
     """Those that get verdicts."""
     baseline: str
     notes: list[str] = field(default_factory=list)
+    pools: Mapping[str, list[str]] = field(default_factory=dict)
+    open_ended: list[Planned] = field(default_factory=list)
+    """A run of each loss and group whose seeds are auto."""
+
+    def with_seeds(self, count: int) -> "Plan":
+        """The new runs come last."""
+        present = {(each.group, each.run.loss.label, each.run.seed) for each in self.runs}
+        further = [
+            Planned.of(each.group, replace(each.run, seed=seed), self.device, each.codes)
+            for each in self.open_ended
+            for seed in range(count)
+            if (each.group, each.run.loss.label, seed) not in present
+        ]
+        return replace(self, runs=self.runs + further)
 
 
 def check_study(study: Study) -> None:
     """All that can be checked without the data."""
     load_plugins(study.plugins)
     sizes = (
-        len(part.datasets or study.datasets) * len(part.losses or study.losses) * len(part.seeds or study.seeds)
+        len(part.datasets or study.datasets) * len(part.losses or study.losses) * len(study.seeds_of(part))
         * count_variants(study, part)
         for part in study.parts
     )  # fmt: skip
@@ -128,7 +158,7 @@ def _with_ids(runs: list[tuple[Group, RunSpec]], device: str) -> list[Planned]:
     for group, run in runs:
         model = digest(code_of(run.model), group.model_behaviour)
         loss = digest(code_of(run.loss.definition), behaviour.get((group, run.loss.label)))
-        planned.append(Planned(group, run, run.id(group.prepared.problem, device, model, loss)))
+        planned.append(Planned.of(group, run, device, (model, loss)))
     return planned
 
 
@@ -140,17 +170,19 @@ class _Grid:
         self.prepared: dict[tuple[str, Preparing], Prepared] = {}
         self.groups: dict[tuple[str, str], Group] = {}
         self.runs: dict[tuple[Group, str, int], RunSpec] = {}
+        self.open_ended: set[tuple[Group, str, int]] = set()
         self.left_out: dict[str, dict[str, None]] = defaultdict(dict)
 
     def new_group(self, name: str, variant: Variant) -> Group:
         choices, kind = choices_of(variant), kind_of(self.datasets[name])
-        how = kind.without_idle(Preparing(variant.model.features, choices.holdout, choices.lead, choices.splitter))
+        how = kind.without_idle(preparing_of(variant))
         if (name, how) not in self.prepared:
             self.prepared[name, how] = kind.prepare(self.datasets[name], how)
         prepared = self.prepared[name, how]
-        own = model_settings(variant, prepared.defaults)
+        defaults = data_defaults(variant, prepared)
+        own = model_settings(variant, defaults)
         module, behaviour = check_model(variant.model, own, prepared.n_inputs)
-        recipe = recipe_of(variant, prepared.defaults, bool(getattr(module, "window", None)))
+        recipe = recipe_of(variant, defaults, bool(getattr(module, "window", None)))
         settings = (
             asdict(choices) | {"holdout": how.holdout, "lead": how.lead} | prepared.resolved | asdict(recipe) | own
         )
@@ -174,7 +206,9 @@ class _Grid:
                 if loss.definition.rul_only and not kind.has_rul:
                     self.left_out[name][loss.label] = None
                     continue
-                for seed in part.seeds or self.study.seeds:
+                if self.study.is_auto(part):
+                    self.open_ended.add((group, loss.label, 0))
+                for seed in self.study.seeds_of(part):
                     self.runs[group, loss.label, seed] = RunSpec(
                         variant.model, group.model_settings, group.recipe, loss, seed
                     )
@@ -184,7 +218,7 @@ class _Grid:
             f"{name} is a {self.datasets[name].kind}, so these, made for RUL, are left out: {', '.join(out)}."
             for name, out in self.left_out.items()
         ]
-        if min(len(set(part.seeds or self.study.seeds)) for part in self.study.parts) < FEWEST_SEEDS:
+        if min(len(set(self.study.seeds_of(part))) for part in self.study.parts) < FEWEST_SEEDS:
             notes.append(f"A verdict needs at least {FEWEST_SEEDS} seeds, such as --seeds 0-4.")
         return notes
 
@@ -213,4 +247,6 @@ def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Pla
         for name, each in datasets.items()
     }
     runs = _with_ids([(group, run) for (group, _, _), run in grid.runs.items()], device)
-    return Plan(study, used, device, runs, metrics, _baseline(study), grid.notes())
+    open_ended = [each for each in runs if (each.group, each.run.loss.label, each.run.seed) in grid.open_ended]
+    pools = pools_of(study, datasets)
+    return Plan(study, used, device, runs, metrics, _baseline(study), grid.notes(), pools, open_ended)

@@ -11,7 +11,7 @@ from rulloss.models.model import find_model
 from rulloss.plugins.loading import running_own_code
 from rulloss.study.plan import Plan
 from rulloss.training.loop import fit
-from rulloss.training.recipe import Recipe, RunSpec
+from rulloss.training.recipe import Job, Recipe, RunSpec
 
 _UNITS, _STEPS = 4, 40
 
@@ -28,7 +28,7 @@ class Rehearsal:
     def train(self, copies: int) -> None:
         inputs = np.random.default_rng(0).normal(size=(len(self.targets), self.n_inputs)).astype(np.float32)
         data = Sequences(inputs, self.targets, np.full(_UNITS, _STEPS))
-        fit([self.run] * copies, Fold(data, data, data, {}), self.scale, "cuda", lambda: None)
+        fit([Job(self.run, Fold(data, data, data, {}, self.scale), 0)] * copies, "cuda", lambda: None)
 
 
 def rehearsals_of(plan: Plan) -> list[Rehearsal]:

@@ -4,17 +4,19 @@ import math
 from collections.abc import Container, Iterator
 from dataclasses import asdict, dataclass
 from itertools import product
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from rulloss.data.splitters import find_splitter
+from rulloss.data.sequences import Prepared, Preparing
+from rulloss.data.splitters import FOLDS, find_splitter
 from rulloss.errors import unknown
 from rulloss.models.model import Model, find_model
-from rulloss.parameters import Settings, Share, checked, parameters_of, spell_all
+from rulloss.parameters import Rule, Settings, Share, checked, parameters_of, spell_all
 from rulloss.study.definition import Part, Stress, Study
 from rulloss.training.recipe import Recipe, Zeroable
 
 NO_AIDS: Settings = {"ema": 0.0, "warmup": 0.0, "schedule": "constant", "clip": math.inf, "weight_decay": 0.0}
 HOLDOUT, WINDOWS_PER_BATCH = 0.2, 256
+FoldCount = Annotated[int, Rule("from 1 to 20, or 0 for the default", lambda value: 0 <= value <= 20)]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Choices:
     lead: Zeroable = 0
     holdout: Share = 0.0
     splitter: str = ""
+    folds: FoldCount = 0
 
 
 @dataclass(frozen=True)
@@ -134,11 +137,27 @@ def choices_of(variant: Variant) -> Choices:
     return Choices(**_only(Choices, stated))  # type: ignore[arg-type]
 
 
+def preparing_of(variant: Variant) -> Preparing:
+    """Only the default model is cheap enough for folds, and has a stride that suits it, without being asked."""
+    choices, causal = choices_of(variant), variant.model.name == Choices.model
+    stride, most_folds = (
+        int(_stated(variant).get("stride", 0 if causal else 1)),
+        FOLDS if causal and not variant.cell else 1,
+    )
+    return Preparing(
+        variant.model.features, choices.holdout, choices.lead, choices.splitter, choices.folds, stride, most_folds
+    )
+
+
+def data_defaults(variant: Variant, prepared: Prepared) -> Settings:
+    return prepared.defaults | (prepared.causal_defaults if variant.model.name == Choices.model else {})
+
+
 def model_settings(variant: Variant, data_defaults: Settings) -> Settings:
-    """Every setting of the model. The data's defaults were found for `causal`, and size no other model."""
-    model = variant.model
-    own = {name: parameter.default for name, parameter in parameters_of(model.function).items()}
-    return own | _only(model.function, (data_defaults if model.name == "causal" else {}) | _stated(variant))
+    """Every setting of the model."""
+    function = variant.model.function
+    own = {name: parameter.default for name, parameter in parameters_of(function).items()}
+    return own | _only(function, data_defaults | _stated(variant))
 
 
 def recipe_of(variant: Variant, data_defaults: Settings, windowed: bool) -> Recipe:

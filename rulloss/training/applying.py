@@ -10,6 +10,7 @@ from torch import Tensor
 from rulloss.data.sequences import Sequences
 from rulloss.models.model import Model
 from rulloss.parameters import Settings
+from rulloss.training.feed import Feed
 from rulloss.training.stack import Stack
 
 WITNESS_STEPS = 300
@@ -29,10 +30,12 @@ def as_in_training() -> Iterator[None]:
 
 
 @as_in_training()
-def restored(model: Model, settings: Settings, seed: int, weights: dict[str, Tensor], n_inputs: int) -> Stack:
+def restored(
+    model: Model, settings: Settings, seed: int, weights: dict[str, Tensor], n_inputs: int, stride: int = 1
+) -> Stack:
     # What a model draws when it is built and does not train, such as a permutation, is not among its weights.
     torch.default_generator.manual_seed(seed)
-    stack = Stack([model.function(n_inputs, **settings)], "cpu")
+    stack = Stack([model.function(n_inputs, **settings)], "cpu", stride)
     stack.load(0, weights)
     return stack
 
@@ -41,7 +44,8 @@ def restored(model: Model, settings: Settings, seed: int, weights: dict[str, Ten
 def outputs_of(stack: Stack, inputs: np.ndarray, lengths: np.ndarray) -> Tensor:
     """At each step, in standard deviations of the target. A model that draws even now draws the same each time."""
     torch.default_generator.manual_seed(0)
-    return stack.predict(Sequences(inputs, np.full(len(inputs), np.nan), lengths))[0]
+    data = Sequences(inputs, np.full(len(inputs), np.nan), lengths)
+    return stack.predict(Feed([data], stack.batching, "cpu"))[0, :-1]
 
 
 def witness_of(

@@ -1,60 +1,84 @@
 """Batches, as row numbers into the sequences: [batch, steps], with −1 for padding."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy import ndarray
 from torch import nn
 
-from rulloss.data.sequences import Sequences
+from rulloss.data.sequences import Sequences, positions_in
 
-ROWS_PER_PREDICTION = 16_384
+ROWS_PER_PREDICTION, ROWS_IN_CACHE = 16_384, 2048
 
 
 @dataclass(frozen=True)
 class Batching:
-    """How a model takes its steps: in windows, as units laid end to end, or as one padded unit to a row."""
+    """How a model takes its steps: in windows, as units laid end to end, or as one padded unit to a row.
+
+    With a stride, it reads every so many steps of a unit. Each first step that it may start from is a phase.
+    """
 
     window: int | None
     joined: bool
+    stride: int = 1
 
     @classmethod
-    def of(cls, module: nn.Module) -> "Batching":
-        return cls(getattr(module, "window", None), getattr(module, "joins_units", False))
+    def of(cls, module: nn.Module, stride: int = 1) -> "Batching":
+        return cls(getattr(module, "window", None), getattr(module, "joins_units", False), stride)
 
-    def shuffled(self, data: Sequences, size: int, windows: int, random: np.random.Generator) -> list[ndarray]:
-        """One epoch. A model with a window takes `size` windows to a batch, any other `size` units."""
-        labelled = np.isfinite(data.target)
+    def items(self, data: Sequences, windows: int) -> int:
+        """How many windows, or else units, an epoch has."""
+        if not self.window:
+            return len(data.labelled_units)
+        return min(-(-int(np.isfinite(data.target).sum()) // self.stride), windows or len(data.target))
+
+    def shuffled(self, data: Sequences, batches: int, windows: int, random: np.random.Generator) -> list[ndarray]:
+        """One epoch, with a random phase of each unit."""
         if self.window:
-            return self._batches(data, random.permutation(np.flatnonzero(labelled))[: windows or None], size)
-        return self._batches(data, random.permutation(np.flatnonzero(np.add.reduceat(labelled, data.starts))), size)
+            ends = random.permutation(np.flatnonzero(np.isfinite(data.target)))[: self.items(data, windows)]
+            return self._windows(data, ends, batches)
+        units = random.permutation(data.labelled_units)
+        return self._units(data, units, random.integers(np.minimum(self.stride, data.lengths[units])), batches)
 
     def in_order(self, data: Sequences) -> list[ndarray]:
+        """Every step once."""
+        steps = len(data.target)
         if self.window:
-            return self._batches(data, np.arange(len(data.target)), max(1, ROWS_PER_PREDICTION // self.window))
-        return self._batches(data, np.arange(len(data.lengths)), max(1, ROWS_PER_PREDICTION // data.lengths.max()))
+            return self._windows(data, np.arange(steps), min(steps, -(-steps * self.window // ROWS_PER_PREDICTION)))
+        phases = np.minimum(self.stride, data.lengths)
+        units = np.repeat(np.arange(len(phases)), phases)
+        padded = len(units) * -(-data.lengths.max() // self.stride)
+        batches = -(-steps // ROWS_IN_CACHE) if self.joined else -(-padded // ROWS_PER_PREDICTION)
+        return self._units(data, units, positions_in(phases), min(len(units), batches))
 
-    def _batches(self, data: Sequences, chosen: ndarray, size: int) -> list[ndarray]:
+    def _windows(self, data: Sequences, ends: ndarray, batches: int) -> list[ndarray]:
+        # A window that reaches back past its unit's start repeats the first step.
+        back = np.arange(self.window or 0)[::-1] * self.stride
+        return [own[:, None] - np.minimum(back, data.position[own, None]) for own in np.array_split(ends, batches)]
+
+    def _units(self, data: Sequences, units: ndarray, phases: ndarray, batches: int) -> list[ndarray]:
+        first, lengths = data.starts[units] + phases, -((phases - data.lengths[units]) // self.stride)
         # Even batches: a last one of a single unit would take as large a step as the others.
-        groups = np.array_split(chosen, -(-len(chosen) // size))
-        if self.window:
-            # A window that reaches back past its unit's start repeats the first step.
-            back = np.arange(self.window)[::-1]
-            return [ends[:, None] - np.minimum(back, data.position[ends, None]) for ends in groups]
+        edges = np.arange(batches + 1) * len(units) // batches
         if self.joined:
-            ends = np.cumsum(data.lengths[chosen])[np.cumsum([len(group) for group in groups]) - 1]
-            return np.split(data.rows_of(chosen)[None], ends[:-1], axis=1)
-        return [_padded(data, units) for units in groups]
+            rows = (np.repeat(first, lengths) + positions_in(lengths) * self.stride)[None]
+            return [rows[:, start:end] for start, end in pairwise(np.append(0, np.cumsum(lengths))[edges].tolist())]
+        return [self._padded(first[start:end], lengths[start:end]) for start, end in pairwise(edges)]
+
+    def _padded(self, first: ndarray, lengths: ndarray) -> ndarray:
+        steps = np.arange(lengths.max())
+        return np.where(steps < lengths[:, None], first[:, None] + steps * self.stride, -1)
 
 
-def _padded(data: Sequences, units: ndarray) -> ndarray:
-    steps = np.arange(data.lengths[units].max())
-    return np.where(steps < data.lengths[units, None], data.starts[units, None] + steps, -1)
+def common_shape(batches: Iterable[ndarray]) -> tuple[int, ...]:
+    return tuple(map(max, zip(*(batch.shape for batch in batches), strict=True)))
 
 
-def side_by_side(batches: list[ndarray], shape: tuple[int, ...]) -> ndarray:
+def side_by_side(batches: Sequence[ndarray], shape: tuple[int, ...] = ()) -> ndarray:
     """Batches padded to one shape, with a new first axis."""
-    rows = np.full((len(batches), *shape), -1)
+    rows = np.full((len(batches), *(shape or common_shape(batches))), -1)
     for target, batch in zip(rows, batches, strict=True):
         target[: batch.shape[0], : batch.shape[1]] = batch
     return rows

@@ -9,32 +9,27 @@ from rulloss.data.sequences import Fold, Problem
 from rulloss.losses.loss import find_loss
 from rulloss.models.model import find_model
 from rulloss.training.loop import fit
-from rulloss.training.recipe import Recipe, RunSpec
+from rulloss.training.recipe import Job, Recipe, RunSpec
 
-ROUNDS, PILOT_STEPS, REMEMBERED_FOLDS = 3, 500, 15
-
-_labels: dict[tuple[str, int, str], np.ndarray] = {}
+ROUNDS, PILOT_STEPS = 3, 500
 
 
-def labelled_fold(problem: Problem, index: int, device: str, between_epochs: Callable[[], None]) -> Fold:
-    """The pilot has its own loss, seed and recipe, so every run shares these labels."""
-    fold = problem.fold(index)
-    train, at_least = fold.train, fold.train.at_least
-    if at_least is None or np.isnan(at_least).all():
-        return fold
-    key = (problem.key, index, device)
-    if key not in _labels:
-        epochs = -(-PILOT_STEPS * Recipe.batch_size // len(train.lengths))
-        pilot = RunSpec(find_model("causal"), {}, Recipe(epochs=epochs), find_loss("mse"), seed=0)
-        last_row = np.repeat(train.starts + train.lengths - 1, train.lengths)
-        target = train.target
-        for _ in range(ROUNDS):
-            known = replace(train, target=target)
-            [fitted] = fit([pilot], Fold(known, None, known, {}), problem.scale, device, between_epochs)
-            guess = problem.bounded(at_least + problem.bounded(fitted.prediction)[last_row])
-            target = np.where(np.isnan(train.target), guess, train.target)
-        _labels[key] = target
-        # A worker of a standing cluster meets new data every night.
-        for old in list(_labels)[:-REMEMBERED_FOLDS]:
-            del _labels[old]
-    return replace(fold, train=replace(train, target=_labels[key]))
+def is_censored(fold: Fold) -> bool:
+    return fold.train.at_least is not None and not np.isnan(fold.train.at_least).all()
+
+
+def pilot_labels(
+    problem: Problem, folds: list[Fold], device: str, between_epochs: Callable[[], None]
+) -> list[np.ndarray]:
+    """The pilot has its own loss, seed and recipe, so every loss shares these labels."""
+    epochs = -(-PILOT_STEPS * Recipe.batch_size // len(folds[0].train.lengths))
+    pilot = RunSpec(find_model("causal"), {}, Recipe(epochs=epochs, stride=problem.stride), find_loss("mse"), seed=0)
+    targets = [fold.train.target for fold in folds]
+    for _ in range(ROUNDS):
+        known = [replace(fold.train, target=target) for fold, target in zip(folds, targets, strict=True)]
+        fits = fit([Job(pilot, Fold(each, None, each, {}, problem.scale), 0) for each in known], device, between_epochs)
+        for index, train in enumerate(fold.train for fold in folds):
+            last_row = np.repeat(train.starts + train.lengths - 1, train.lengths)
+            guess = problem.bounded(train.at_least + problem.bounded(fits[index].prediction)[last_row])
+            targets[index] = np.where(np.isnan(train.target), guess, train.target)
+    return targets

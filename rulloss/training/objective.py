@@ -1,4 +1,4 @@
-"""What each run of a pack is trained towards: its own targets under its own loss."""
+"""What each fit of a pack is trained towards: its own targets under its own loss."""
 
 from itertools import groupby
 
@@ -6,36 +6,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rulloss.training.recipe import RunSpec
+from rulloss.training.feed import padded
+from rulloss.training.recipe import Job, Recipe
 
 OUTLIER_SDS = 6
 
 
-def with_outliers(target: np.ndarray, run: RunSpec) -> np.ndarray:
+def with_outliers(target: np.ndarray, recipe: Recipe, seed: int) -> np.ndarray:
     """They depend on the seed alone, so every loss meets the same ones."""
-    if not run.recipe.outliers:
+    if not recipe.outliers:
         return target
-    random = np.random.default_rng([run.seed, 1])
+    random = np.random.default_rng([seed, 1])
     labelled = np.flatnonzero(np.isfinite(target))
-    hit = random.permutation(labelled)[: round(run.recipe.outliers * len(labelled))]
-    side = random.choice([-1, 1], len(hit)) if run.recipe.outlier_sides == 2 else 1
+    hit = random.permutation(labelled)[: round(recipe.outliers * len(labelled))]
+    side = random.choice([-1, 1], len(hit)) if recipe.outlier_sides == 2 else 1
     moved = target.copy()
     moved[hit] += side * OUTLIER_SDS * target[labelled].std()
     return moved
 
 
 class Objective:
-    """All of it is in scaled units: the target over the dataset's scale."""
+    """All of it is in scaled units: the target over its fold's scale."""
 
-    def __init__(self, runs: list[RunSpec], target: np.ndarray, scale: float, device: str) -> None:
-        clean = (target / scale).astype(np.float32)
-        targets = np.stack([with_outliers(clean, run) for run in runs])
-        self.centre = torch.as_tensor(np.nanmean(targets, 1, keepdims=True), device=device)
-        self.spread = torch.as_tensor(np.nanstd(targets, 1, keepdims=True), device=device)
-        # The extra column is where the padding's row number points.
-        self.targets = torch.as_tensor(np.pad(targets, [(0, 0), (0, 1)], constant_values=np.nan), device=device)
-        groups = [list(same) for _, same in groupby(runs, lambda run: run.loss.label)]
-        self._functions = [group[0].loss.bound(scale, scale) for group in groups]
+    def __init__(self, jobs: list[Job], device: str) -> None:
+        targets = [
+            with_outliers((job.fold.train.target / job.fold.scale).astype(np.float32), job.run.recipe, job.seed)
+            for job in jobs
+        ]
+        by_fit = [[np.nanmean(own), np.nanstd(own), job.fold.scale] for job, own in zip(jobs, targets, strict=True)]
+        centre, spread, self.scale = torch.as_tensor(np.array(by_fit, np.float32).T.copy(), device=device)
+        self.centre, self.spread, self.targets = centre[:, None], spread[:, None], padded(targets, device)
+        groups = [list(same) for _, same in groupby(jobs, lambda job: (job.run.loss.label, job.fold.scale))]
+        self._functions = [first.run.loss.bound(first.fold.scale, first.fold.scale) for first, *_ in groups]
         self._counts = [len(group) for group in groups]
 
     def target_at(self, rows: Tensor) -> Tensor:
@@ -44,11 +46,16 @@ class Objective:
     def prediction(self, output: Tensor) -> Tensor:
         return torch.addcmul(self.centre, output, self.spread)
 
+    def _of_steps(self, prediction: Tensor, target: Tensor) -> Tensor:
+        if len(self._functions) == 1:
+            return self._functions[0](prediction, target)
+        parts = zip(self._functions, prediction.split(self._counts), target.split(self._counts), strict=True)
+        return torch.cat([function(own, truth) for function, own, truth in parts])
+
     def __call__(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """Each run's mean loss over the steps whose target is not NaN."""
+        """Each fit's mean loss over the steps whose target is not NaN."""
         labelled = ~target.isnan()
         # Both are replaced before the loss, since a masked overflow would still turn the gradient into NaN.
-        prediction, target = prediction.where(labelled, self.centre), target.where(labelled, self.centre)
-        parts = zip(self._functions, prediction.split(self._counts), target.split(self._counts), strict=True)
-        each = torch.cat([function(own, truth) for function, own, truth in parts])
-        return each.where(labelled, 0).sum(1) / labelled.sum(1)
+        each = self._of_steps(prediction.where(labelled, self.centre), target.where(labelled, self.centre))
+        # With a stride, a batch of a sparse series may meet no label.
+        return each.where(labelled, 0).sum(1) / labelled.sum(1).clamp(min=1)

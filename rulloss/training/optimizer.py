@@ -1,4 +1,4 @@
-"""AdamW with clipping for a pack. torch.optim has one rate and one norm for all; here each run has its own."""
+"""AdamW with clipping for a pack. torch.optim has one rate and one norm for all; here each fit has its own."""
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ class AdamW:
         self.taken = torch.zeros(1, dtype=torch.long, device=weights.device)
 
     def step(self, gradient: Tensor) -> Tensor:
-        """Update the weights, and return each run's gradient norm before clipping."""
+        """Update the weights, and return each fit's gradient norm before clipping."""
         factor, mean_bias, square_bias = self.schedule.index_select(0, self.taken)[0].unbind()
         self.taken += 1
         norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True, dtype=torch.float64)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import numpy as np
 import torch
 
-from rulloss.data.sequences import UNITS_PER_BATCH, USUAL_EPOCHS, Problem
+from rulloss.data.sequences import UNITS_PER_BATCH, USUAL_EPOCHS, Fold, Problem
 from rulloss.fingerprint import built_in_code_digest, digest, training_code_digest
 from rulloss.losses.loss import Loss
 from rulloss.models.model import Model
@@ -16,6 +16,7 @@ from rulloss.parameters import Count, Limit, NonNegative, Positive, Rule, Settin
 
 Zeroable = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
 Candidates = Annotated[int, Rule("from 1 to 9", lambda value: 1 <= value <= 9)]
+Stride = Annotated[int, Rule("from 1 to 32", lambda value: 1 <= value <= 32)]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Recipe:
     outliers: Share = 0.0
     outlier_sides: Literal[1, 2] = 1
     tune: Candidates = 1
+    stride: Stride = 1
+    jitter: NonNegative = 0.0
 
 
 def _libraries() -> str:
@@ -80,3 +83,17 @@ class RunSpec:
         own = ("learning_rate", "weight_decay", "clip", "outliers", "outlier_sides")
         shared = {name: value for name, value in asdict(self.recipe).items() if name not in own}
         return digest(self.model.name, self.model_settings, shared)
+
+
+def fit_seed(seed: int, fold: int) -> int:
+    """A run's fits start from different weights, so that each is a sample of its own."""
+    return int(np.random.SeedSequence([seed, fold]).generate_state(1)[0]) if fold else seed
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One fit that is to be made."""
+
+    run: RunSpec
+    fold: Fold
+    seed: int

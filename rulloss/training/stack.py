@@ -1,15 +1,17 @@
-"""The models of a pack as one: all their weights in a single [runs, weights] tensor."""
+"""The models of a pack as one: all their weights in a single [fits, weights] tensor."""
 
 import warnings
 from contextlib import nullcontext
+from functools import partial
 from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from rulloss.data.sequences import Sequences
+from rulloss.models.causal import Causal
 from rulloss.training.batching import Batching
+from rulloss.training.feed import Feed
 
 # cuDNN would like an LSTM's weights in a buffer of its own. They are in ours, which costs it one small copy a step.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
@@ -18,11 +20,11 @@ CUDNN_STEPS = 65_535
 
 
 class Stack:
-    """`state` holds each run's trained weights, then its other floats, such as batch-norm statistics."""
+    """`state` holds each fit's trained weights, then its other floats, such as batch-norm statistics."""
 
-    def __init__(self, modules: list[nn.Module], device: str) -> None:
+    def __init__(self, modules: list[nn.Module], device: str, stride: int = 1) -> None:
         self.module = modules[0].to(device)
-        self.batching = Batching.of(self.module)
+        self.batching = Batching.of(self.module, stride)
         self.device = device
         self.state = torch.stack(
             [torch.cat([t.detach().flatten().cpu() for t in _floats(m).values()]) for m in modules]
@@ -52,18 +54,17 @@ class Stack:
         for name, tensor in self._own.items():
             tensor.data = self._views[name][0]
 
-    def __call__(self, inputs: Tensor, position: Tensor, rows: Tensor) -> Tensor:
-        """Each run's outputs for its own batch, flattened. `rows` is [runs, batch, steps]."""
-        taken = inputs.index_select(0, rows.flatten().clamp(min=0)).view(*rows.shape, -1)
-        arguments = (taken, position[rows]) if self.batching.joined else (taken,)
+    def __call__(self, *arguments: Tensor) -> Tensor:
+        """Each fit's outputs for its own batch, flattened. The arguments are a feed's."""
+        inputs = arguments[0]
         if len(self) > 1:
-            return vmap(lambda own, *batch: functional_call(self.module, own, batch))(self._views, *arguments).flatten(
-                1
-            )
+            if type(self.module) is Causal:
+                return self.module.stacked(self._views, *arguments)
+            return vmap(partial(functional_call, self.module))(self._views, arguments).flatten(1)
         if inputs.is_cuda:
             # A recurrent layer's flatten_parameters() moves its weights out of `state`.
             self._bind()
-        too_long = inputs.is_cuda and rows.shape[-1] > CUDNN_STEPS
+        too_long = inputs.is_cuda and inputs.shape[-2] > CUDNN_STEPS
         with torch.backends.cudnn.flags(enabled=False) if too_long else nullcontext():
             return self.module(*(argument[0] for argument in arguments)).reshape(1, -1)
 
@@ -73,25 +74,25 @@ class Stack:
 
     def gradient(self, loss: Tensor) -> Tensor:
         parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
-        return torch.cat([part.reshape(len(self), -1) for part in parts], 1)
+        fits = len(self)
+        return torch.cat([part.reshape(fits, -1) for part in parts], 1)
 
     @torch.no_grad()
-    def predict(self, data: Sequences) -> Tensor:
-        """[runs, steps]"""
-        inputs, position = (torch.as_tensor(array, device=self.device) for array in (data.inputs, data.position))
-        outputs = []
+    def predict(self, feed: Feed) -> Tensor:
+        """[fits, steps], laid out as `feed.padded` does."""
+        outputs = self.state.new_zeros(len(self), feed.longest + 1)
         self.module.eval()
-        for batch in self.batching.in_order(data):
-            rows = torch.as_tensor(batch, device=self.device).expand(len(self), *batch.shape)
-            outputs.append(self(inputs, position, rows)[:, self.predicted_rows(rows)[0] >= 0])
+        for rows in feed.in_order:
+            predicted = self(*feed.arguments(rows)).to(outputs.dtype)
+            outputs.scatter_(1, self.predicted_rows(rows) % outputs.shape[1], predicted)
         self.module.train()
-        return torch.cat(outputs, 1)
+        return outputs
 
-    def named(self, run: int) -> dict[str, Tensor]:
-        return {name: view[run].detach().cpu().clone() for name, view in self._views.items()}
+    def named(self, fit: int) -> dict[str, Tensor]:
+        return {name: view[fit].detach().cpu().clone() for name, view in self._views.items()}
 
-    def load(self, run: int, named: dict[str, Tensor]) -> None:
-        self.state[run] = torch.cat([named[name].flatten() for name in self._own])
+    def load(self, fit: int, named: dict[str, Tensor]) -> None:
+        self.state[fit] = torch.cat([named[name].flatten() for name in self._own])
 
 
 def _floats(module: nn.Module) -> dict[str, Tensor]:

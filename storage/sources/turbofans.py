@@ -78,7 +78,8 @@ class Turbofans(PublicSource):
                     f"{name} has no {split} split with its RUL. Add it with `rulloss ingest cmapss PATH`"
                     + (", with the RUL file beside the test file." if split == "test" else ".")
                 )
-        return replace(stored, rows=_long(stored.rows), shape=SHAPE, conventions=CONVENTIONS)
+        conventions = replace(CONVENTIONS, pool=self.title if name in self.datasets else "")
+        return replace(stored, rows=_long(stored.rows), shape=SHAPE, conventions=conventions)
 
     def new_records(self, given: Given, dataset: Dataset, inputs: Inputs, options: dict[str, Any]) -> pl.DataFrame:
         return _long(cmapss.engine_rows(read_table(one_file(given))).with_columns(split=pl.lit("test")))

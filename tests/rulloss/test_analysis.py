@@ -9,7 +9,7 @@ from scipy import stats
 from rulloss.data import simulation
 from rulloss.evaluation import changes, courses, distribution
 from rulloss.evaluation.comparisons import between_losses
-from rulloss.evaluation.recommendations import recommend
+from rulloss.evaluation.recommendations import Choice, recommend
 from rulloss.evaluation.shapes import shape_of
 from rulloss.evaluation.stability import stress_tables
 from rulloss.evaluation.trials import summary
@@ -35,7 +35,8 @@ def arm(level, statuses=("ok",) * 5, seed=0):
 
 def judged(arms, simple=None):
     rows = between_losses(arms, "mse", [METRICS["rmse"]], 0.02, False)
-    return {row.loss: row for row in rows}, recommend(arms, "mse", METRICS["rmse"], rows, simple or {}, True)
+    figures = {name: {"rmse": value} for name, value in (simple or {}).items()}
+    return {row.loss: row for row in rows}, recommend(Choice(arms, "mse", [], rows, simple=figures), METRICS["rmse"])
 
 
 def test_a_broken_run_makes_its_loss_unstable_however_good_the_others():

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,12 +17,13 @@ from rulloss.errors import UserError
 from rulloss.losses.loss import LOSSES
 from rulloss.study.packs import Room, packs_of
 from rulloss.study.rehearsal import rehearsals_of, rehearse
-from rulloss.training import runs
+from rulloss.training import loop
+from rulloss.training.feed import Feed
 from rulloss.training.graphs import Replayed
 from rulloss.training.optimizer import AdamW
 from rulloss.training.stack import Stack
 from tests.cuda_emulation import Graph, emulated_gpu
-from tests.helpers import plan_of, small_fleet
+from tests.helpers import plan_of, results_of, small_fleet
 
 REAL = pytest.param(
     nullcontext, id="real", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -30,8 +32,13 @@ on_either_gpu = pytest.mark.parametrize("gpu", [pytest.param(emulated_gpu, id="e
 
 
 def fits(plan, device):
-    trained = runs.train(plan.runs[0].group.prepared.problem, [each.run for each in plan.runs], device)
-    return [replace(result.fits[0], prediction=result.prediction) for result in trained]
+    return [replace(result.fits[0], prediction=result.prediction) for result in results_of(plan.runs, device)]
+
+
+def eager(plan):
+    """Padded as for a graph, which changes the rounding, but without one."""
+    with emulated_gpu(), mock.patch.object(loop, "Replayed", lambda _: None):
+        return fits(plan, "cuda")
 
 
 def same(one, other):
@@ -52,7 +59,9 @@ def test_a_replayed_pack_of_every_built_in_loss_gives_the_bits_of_eager_training
         replayed = fits(plan, "cuda")
     assert Graph.replays > 3
     assert {fit.graph_fault for fit in replayed} == {""}
-    assert same(replayed, fits(plan, "cpu"))
+    assert same(replayed, eager(plan))
+    for fit, expected in zip(replayed, fits(plan, "cpu"), strict=True):
+        assert fit.prediction == pytest.approx(expected.prediction, abs=0.05)
 
 
 @pytest.mark.parametrize("model", ["causal", "lstm", "amnl"])
@@ -85,7 +94,7 @@ def test_the_emulated_graph_shows_up_a_step_that_cannot_be_replayed(pack, plante
     monkeypatch.setattr(AdamW, "step", planted(AdamW.step))
     with emulated_gpu():
         replayed = fits(pack, "cuda")
-    assert not same(replayed, fits(pack, "cpu"))
+    assert not same(replayed, eager(pack))
 
 
 @on_either_gpu
@@ -93,8 +102,8 @@ def test_a_pack_whose_capture_fails_goes_on_as_a_pack_and_says_why(pack, gpu, mo
     real = AdamW.step
     monkeypatch.setattr(AdamW, "step", lambda self, gradient: real(self, gradient + 0 * gradient.sum().item()))
     with gpu():
-        eager = fits(pack, "cuda")
-    for fit, expected in zip(eager, fits(pack, "cpu"), strict=True):
+        uncaptured = fits(pack, "cuda")
+    for fit, expected in zip(uncaptured, fits(pack, "cpu"), strict=True):
         assert "captur" in fit.graph_fault
         assert fit.prediction == pytest.approx(expected.prediction, abs=0.05)
 
@@ -201,9 +210,10 @@ def test_a_recurrent_model_reads_a_history_longer_than_cudnn_takes(gpu):
     data = Sequences(
         np.random.default_rng(0).normal(size=(steps, 1)).astype(np.float32), np.zeros(steps), np.array([steps])
     )
-    expected = Stack([module := Recurrent(1, 2, batch_first=True)], "cpu").predict(data)
+    stack = Stack([module := Recurrent(1, 2, batch_first=True)], "cpu")
+    expected = stack.predict(Feed([data], stack.batching, "cpu"))
     with gpu():
-        got = Stack([module], "cuda").predict(data).cpu()
+        got = Stack([module], "cuda").predict(Feed([data], stack.batching, "cuda")).cpu()
     assert torch.allclose(got, expected, atol=1e-3)
 
 

@@ -18,7 +18,6 @@ from rulloss.errors import UserError
 from rulloss.evaluation.results import score_all
 from rulloss.losses.loss import LOSSES
 from rulloss.storage.sources.source import SOURCES, Reading, read_source
-from rulloss.training.runs import train
 from tests.helpers import plan_of, result_of, small_fleet
 
 
@@ -38,7 +37,8 @@ def test_a_fleets_test_data_decides_nothing_even_with_tuning():
     other = changed(fleet, pl.col("split") == "test", ["target", "input:sensor_1", "input:sensor_2"])
     plans = [plan_of(each, settings={"epochs": 4, "tune": 3, "keep": "best"}) for each in (fleet, other)]
     one, two = (result_of(plan.runs[0]) for plan in plans)
-    assert same_weights(one.fits[0], two.fits[0])
+    assert len(one.fits) == 5
+    assert all(map(same_weights, one.fits, two.fits))
     assert (one.preparations, one.candidates) == (two.preparations, two.candidates)
     assert plans[0].runs[0].run_id != plans[1].runs[0].run_id
 
@@ -47,8 +47,23 @@ def test_a_series_test_period_decides_nothing():
     series = simulation.series("wind", 0.5, hours=4000)
     other = changed(series, pl.int_range(pl.len()) >= 3200, ["target", "input:density"])
     one, two = (result_of(plan_of(each, settings={"epochs": 4}).runs[0]) for each in (series, other))
-    assert same_weights(one.fits[0], two.fits[0])
+    assert len(one.fits) == 5
+    assert all(map(same_weights, one.fits, two.fits))
     assert not np.array_equal(one.prediction, two.prediction)
+
+
+def test_each_origin_of_a_series_learns_from_its_own_past_alone():
+    """Scaler, scale, ridge penalty and epoch. The third origin is tested from step 2200."""
+    series = simulation.series("wind", 0.5, hours=4000)
+    other = changed(series, pl.int_range(pl.len()) >= 2200, ["target", "input:density"])
+    plans = [plan_of(each, losses=["huber"], settings={"epochs": 4}) for each in (series, other)]
+    one, two = (result_of(plan.runs[0]) for plan in plans)
+    assert list(map(same_weights, one.fits, two.fits)) == [True, True, True, False, False]
+    assert one.preparations[:3] == two.preparations[:3]
+    before, after = (plan.runs[0].group.prepared.cv(0) for plan in plans)
+    early = before.step < 2200
+    assert np.array_equal(before.baselines["ridge"][early], after.baselines["ridge"][early])
+    assert np.array_equal(one.cv_prediction[early], two.cv_prediction[early])
 
 
 @pytest.mark.parametrize("model", ["causal", "lstm", "amnl"])
@@ -120,7 +135,16 @@ def test_inputs_are_drift_baseline_and_age():
     drift, baseline, age = inputs_of(fleet, fit_scaler(fleet, FleetOptions(20))).T
     assert baseline[[0, 2, 29, 39]] * values.std() + 19.5 == pytest.approx([0, 1, 14.5, 14.5], abs=1e-4)
     assert drift[[0, 2, 39]] * values.std() == pytest.approx([0, 1, 24.5], abs=1e-4)
-    assert age[39] == 1
+    assert age[39] == 3
+
+
+def test_with_a_stride_each_drift_is_the_mean_of_that_many_steps_of_its_own_unit():
+    values = np.random.default_rng(0).normal(size=(9, 1)).astype(np.float32)
+    fleet = Fleet(values, np.arange(9.0), np.arange(9.0)[::-1], np.array([5, 4]))
+    plain, strided = (inputs_of(fleet, fit_scaler(fleet, FleetOptions(20, stride=each))) for each in (1, 3))
+    for step, sources in {0: [0, 0, 0], 4: [2, 3, 4], 5: [5, 5, 5], 6: [5, 5, 6], 8: [6, 7, 8]}.items():
+        assert strided[step, 0] == pytest.approx(plain[sources, 0].mean(), abs=1e-6)
+    assert np.array_equal(strided[:, 1:], plain[:, 1:])
 
 
 def test_long_units_are_averaged_and_labelled_at_the_last_row_and_gaps_are_filled_within_a_unit():
@@ -194,13 +218,19 @@ def test_censoring_most_of_fd001_leaves_a_bias_within_two_cycles(real_data, stor
 
 def test_labels_for_censored_units_beat_masking_them():
     dataset = censored_at_random(small_fleet(units=40), 0.7)
-    [planned] = plan_of(dataset, settings={"blocks": 4}).runs
-    problem, answers = planned.group.prepared.problem, planned.group.prepared.answers
-    fold = problem.fold(0)
-    masked = replace(problem, key="masked", fold=[replace(fold, train=replace(fold.train, at_least=None))].__getitem__)
+    [planned] = plan_of(dataset).runs
+    prepared = planned.group.prepared
 
+    def masked_fold(*which):
+        fold = prepared.problem.make(*which)
+        return replace(fold, train=replace(fold.train, at_least=None))
+
+    masked = replace(prepared, problem=replace(prepared.problem, key="masked", make=masked_fold))
     ours, theirs = (
-        np.mean(train(each, [planned.run], "cpu")[0].prediction - answers.truth) for each in (problem, masked)
+        np.mean(
+            result_of(replace(planned, group=replace(planned.group, prepared=each))).prediction - each.answers.truth
+        )
+        for each in (prepared, masked)
     )
     assert abs(ours) < abs(theirs)
 

@@ -33,10 +33,13 @@ def watched(monkeypatch):
             rates.append(self.rate.item())
             return norm
 
+        def validated(_):
+            return {"validation_loss": torch.tensor([next(losses) * 1.0])}
+
         monkeypatch.setattr(AdamW, "step", step)
         if validation_losses:
-            monkeypatch.setattr(loop, "_validated", lambda *_: {"validation_loss": torch.tensor([next(losses) * 1.0])})
-        [fit] = result_of(plan_of(small_fleet(units=8), settings={"blocks": 1} | settings).runs[0]).fits
+            monkeypatch.setattr(loop, "_validation", lambda *_: validated)
+        [fit] = result_of(plan_of(small_fleet(units=8), settings={"blocks": 1, "folds": 1} | settings).runs[0]).fits
         kept = torch.cat([value.flatten() for name, value in fit.weights.items() if not name.startswith("target.")])
         return kept, weights, rates
 

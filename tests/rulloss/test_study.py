@@ -108,7 +108,7 @@ def test_a_definitions_hash_covers_its_helpers_but_not_its_neighbours_or_comment
 def test_only_stackable_runs_on_a_gpu_are_packed_and_every_gpu_gets_a_pack():
     plan = plan_of(small_fleet(), losses=["mse", "mae"], seeds="0-3", settings={"learning_rate": [0.01, 0.02]})
     assert [len(pack.runs) for pack in packs_of(plan.runs, Room("cuda", 2, 2**34))] == [8, 8]
-    assert 1 < max(len(pack.runs) for pack in packs_of(plan.runs, Room("cuda", 1, 2**29))) < 16
+    assert 1 < max(len(pack.runs) for pack in packs_of(plan.runs, Room("cuda", 1, 5 * 2**29))) < 16
     assert {len(pack.runs) for pack in packs_of(plan.runs, Room("cpu", 2))} == {1}
     assert {
         len(pack.runs)

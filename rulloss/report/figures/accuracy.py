@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rulloss.report.figures import plot
-from rulloss.report.findings import Findings, thinned
-from rulloss.report.style import label_rows, look, metric_title, panels, plain
+from rulloss.report.findings import Findings, metric_title, thinned
+from rulloss.report.style import label_rows, look, panels, plain
 from rulloss.scoring.metrics import BANDS, METRICS
 
 MAX_PANELS = 16
@@ -60,7 +60,7 @@ def _forest(found: Findings, rows: pl.DataFrame, label: pl.Expr, against: str) -
 
 @plot("variant")
 def differences(found: Findings) -> Figure | None:
-    """Each loss's difference from the baseline, with its 95% interval over seeds and units. A filled mark is a
+    """Each loss's difference from the baseline, with its 95% interval over fits and units. A filled mark is a
     difference that is still shown after Holm's correction."""
     rows = found["comparisons"].filter(factor="loss")
     return _forest(found, rows, pl.col("loss"), "".join(rows["baseline"].head(1)))
@@ -68,7 +68,8 @@ def differences(found: Findings) -> Figure | None:
 
 @plot("variant")
 def predicted_against_true(found: Findings) -> Figure | None:
-    """Predicted against true values for each loss's first seed. Above the diagonal is too high; for RUL, late."""
+    """Predicted against true values for each loss's first seed, on {test}. Above the diagonal is too high; for
+    RUL, late."""
     runs = found["predictions"].partition_by("loss")[:MAX_PANELS]
     if not runs:
         return None
@@ -102,8 +103,8 @@ def predicted_against_true(found: Findings) -> Figure | None:
 
 @plot("variant")
 def error_by_range(found: Findings) -> Figure | None:
-    """RMSE in each range of the true value, as a mean and SD over seeds. It shows what a weighted loss buys, and
-    where it pays."""
+    """RMSE in each range of the true value, on {test}, as a mean and SD over seeds. It shows what a weighted
+    loss buys, and where it pays."""
     summary, scale = found["summary"], next(iter(found["study_datasets"]["scale"]), 1.0)
     ranges = {
         name: f"RUL {low * scale:.4g}" + (f"–{high * scale:.4g}" if high < math.inf else " and above")

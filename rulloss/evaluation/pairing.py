@@ -1,0 +1,76 @@
+"""Runs side by side, seed by seed and unit by unit: the evidence behind a verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import ndarray
+
+from rulloss.data.sequences import Cells
+from rulloss.evaluation.trials import Arm, finished
+from rulloss.records import CV
+from rulloss.scoring import inference
+from rulloss.scoring.inference import FEWEST_HEAVY_UNITS, Estimate
+from rulloss.status import Scoring
+
+
+@dataclass(frozen=True)
+class Paired:
+    matrices: list[ndarray]
+    """For each arm, seeds × units, or across folds seeds × cells."""
+    cells: list[Cells]
+    """For each seed; none on a test set."""
+    neighbours: bool
+
+    @property
+    def units(self) -> int:
+        return int(self.cells[0].unit.max()) + 1 if self.cells else self.matrices[0].shape[1]
+
+    def estimate(self, matrix: ndarray) -> Estimate:
+        return inference.estimate(matrix, self.neighbours, self.cells)
+
+    def difference(self) -> Estimate:
+        """The first arm less the second."""
+        return self.estimate(self.matrices[0] - self.matrices[1])
+
+    def percent(self) -> Estimate:
+        """That in per cent of the second. The ratio is linearised, so that its denominator's uncertainty counts too."""
+        own, other = self.matrices
+        with np.errstate(all="ignore"):
+            ratio = own.mean() / other.mean()
+            return self.estimate(100 * (own.mean() - other.mean() + own - ratio * other) / abs(other.mean()))
+
+
+def seeds_of(arms: Sequence[Arm]) -> list[int]:
+    return sorted(set.intersection(*(set(finished(arm)) for arm in arms)))
+
+
+def scoring_of(arms: Sequence[Arm]) -> Scoring:
+    """Across folds, if all arms have the same."""
+
+    def same(one: Cells | None, other: Cells | None) -> bool:
+        return bool(one and other and np.array_equal(one.unit, other.unit) and np.array_equal(one.fit, other.fit))
+
+    seeds = set.intersection(*map(set, arms))
+    alike = seeds and all(same(arm[min(seeds)].cells, arms[0][min(seeds)].cells) for arm in arms)
+    return Scoring.CROSS if alike else Scoring.TEST
+
+
+def column_of(metric: str, scoring: Scoring) -> str:
+    return CV + metric if scoring == Scoring.CROSS else metric
+
+
+def paired(arms: Sequence[Arm], metric: str, scoring: Scoring, neighbours: bool) -> Paired | None:
+    """Over the seeds that all finished. None if a run diverged: no mean may hide that."""
+    seeds, column = seeds_of(arms), column_of(metric, scoring)
+    if not seeds or any(column not in arm[seed].scores for arm in arms for seed in seeds):
+        return None
+    cells = [each for seed in seeds if scoring == Scoring.CROSS and (each := arms[0][seed].cells)]
+    return Paired([np.stack([arm[seed].scores[column].units for seed in seeds]) for arm in arms], cells, neighbours)
+
+
+def too_few_for_a_tail(units: int, scoring: Scoring) -> str:
+    """Why a heavy-tailed metric gets no verdict, if it gets none."""
+    if scoring == Scoring.CROSS or units >= FEWEST_HEAVY_UNITS:
+        return ""
+    return f"one unit can outweigh the rest on this metric, so it needs {FEWEST_HEAVY_UNITS:,} test units, not {units}"
