@@ -1,5 +1,6 @@
 """What must be said before a model is used: that a simple baseline beats it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,7 +17,7 @@ from rulloss.wording import listed, number
 def _of_run(store: Store, study_id: str, run: dict[str, Any]) -> str:
     of_run = {"dataset": run["dataset"], "variant": run["variant"]}
     means = table(store, study_id, "summary").filter(**of_run, loss=run["loss"]).row(0, named=True)
-    simple, losses = table(store, study_id, "baselines").filter(**of_run), []
+    simple, wins = table(store, study_id, "baselines").filter(**of_run), defaultdict[str, list[str]](list)
     for advice in table(store, study_id, "recommendations").filter(**of_run).iter_rows(named=True):
         winner, figures, name = advice["winning_baseline"], "", advice["metric"]
         column = CV + name if means.get(f"{CV}{name}_mean") is not None else name
@@ -24,8 +25,9 @@ def _of_run(store: Store, study_id: str, run: dict[str, Any]) -> str:
             sign = 1 if METRICS[name].better == "lower" else -1
             best, value = simple.drop_nulls(column).sort(sign * pl.col(column)).select("baseline", column).row(0)
             winner, figures = best if sign * value < sign * own else None, f" ({number(value)} against {number(own)})"
-        losses += [f"the {winner} baseline wins on {advice['title']}{figures}"] if winner else []
-    return f"This model loses to a simple rule: {listed(losses)}." if losses else ""
+        if winner:
+            wins[winner].append(advice["title"] + figures)
+    return " ".join(f"The {winner} baseline beats this model on {listed(metrics)}." for winner, metrics in wins.items())
 
 
 def caution(store: Store, run_id: str, study_ids: Sequence[str]) -> str:

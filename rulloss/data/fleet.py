@@ -129,8 +129,7 @@ def predict_fleet(
     """The mean of the folds' predictions, at each unit's last step or at every one."""
     units, steps = steps_of(rows, FleetLayout(**preparations[0]["layout"]))
     by_fold = [
-        apply(fold, inputs_of(units, Scaler(**preparation["scaler"])), units.lengths)
+        apply(fold, inputs_of(units, Scaler(**preparation["scaler"])), units.lengths, every_step)
         for fold, preparation in enumerate(preparations)
     ]
-    steps = steps.with_columns(prediction=np.mean(by_fold, 0))
-    return steps if every_step else steps[units.last]
+    return (steps if every_step else steps[units.last]).with_columns(prediction=np.mean(by_fold, 0))

@@ -12,7 +12,7 @@ from rulloss.data.splitters import Deals, Items
 
 NEAR_FAILURE = 1.2
 """In caps. Long before a failure every model predicts the cap, which would only dilute their differences."""
-REMEMBERED_SEEDS = 2
+REMEMBERED_STEPS = 2**20
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class FleetAnswers:
 
     def cv(self, seed: int) -> Answers:
         if (answers := self._latest.get(seed)) is None:
-            if len(self._latest) >= REMEMBERED_SEEDS:
+            if len(self._latest) > max(1, REMEMBERED_STEPS // len(self.steps) // 2):
                 self._latest.clear()
             self._latest[seed] = answers = self._cv(seed)
         return answers

@@ -13,8 +13,9 @@ from rulloss.parameters import Settings
 UNITS_PER_BATCH, USUAL_EPOCHS = 8, 40
 HELD_BYTES = 2**28
 """The most that a worker spends on holding all the folds of a run."""
-Apply = Callable[[int, ndarray, ndarray], ndarray]
-"""A trained run: from a fold's number, inputs and the units' lengths to a prediction at each step."""
+Apply = Callable[[int, ndarray, ndarray, bool], ndarray]
+"""A trained run: from a fold's number, inputs and the units' lengths to a prediction at each step, or if the flag is
+False, at each unit's last."""
 
 
 def starts_of(lengths: ndarray) -> ndarray:
@@ -114,7 +115,7 @@ class Cells:
         return 1 / np.bincount(self.unit)[self.unit]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Answers:
     """The truth at each step that is scored. It never leaves the process that scores."""
 
@@ -125,7 +126,7 @@ class Answers:
     names: ndarray
     """The units' names."""
     unit: ndarray
-    """Each step's index into `names`."""
+    """Each step's index into `names`, in order."""
     step: ndarray
     truth: ndarray
     """Capped, and NaN where unknown."""
@@ -140,6 +141,16 @@ class Answers:
     """Each step's place among all of the dataset's."""
     cells: Cells | None = None
     """Across folds, the units of `names` and `unit` are these."""
+
+    @cached_property
+    def starts(self) -> ndarray:
+        """Each unit's first step."""
+        return np.flatnonzero(np.diff(self.unit, prepend=-1))
+
+    @cached_property
+    def tenths(self) -> ndarray:
+        """Where the lowest tenth of the truth ends, and the highest starts."""
+        return np.nanquantile(self.truth, [0.1, 0.9])
 
     @property
     def share(self) -> ndarray:

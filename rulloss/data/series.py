@@ -12,7 +12,7 @@ from rulloss.data import series_inputs
 from rulloss.data.columns import categories_of
 from rulloss.data.dataset import INPUT, Dataset
 from rulloss.data.sequences import UNITS_PER_BATCH, Answers, Apply, Cells, Prepared, Preparing, Problem
-from rulloss.data.series_folds import Origin, Table, blocks, fit_scaler, make_fold, standardised
+from rulloss.data.series_folds import Origin, SharedInputs, blocks, fit_scaler, make_fold, standardised
 from rulloss.data.series_inputs import DAY, WEEK, YEAR, SeriesLayout, expressions, on_grid
 from rulloss.data.splitters import Items, Split, splits_of
 from rulloss.errors import UserError
@@ -123,12 +123,12 @@ def _chosen_splits(dataset: Dataset, grid: pl.DataFrame, preparing: Preparing, l
 
 def _origins(
     dataset: Dataset, grid: pl.DataFrame, splits: list[Split], lead: int
-) -> tuple[Table, list[Origin], list[_Forecasts]]:
+) -> tuple[SharedInputs, list[Origin], list[_Forecasts]]:
     """Each takes its inputs, scaler, scale and ridge penalty from its own past."""
     layouts = [_layout(dataset, grid.slice(int(split.train[0]), len(split.train)), lead) for split in splits]
     named = {name: column for layout in layouts for name, column in expressions(layout).items()}
     raw, target = grid.select(**named).to_numpy()[:-lead], grid["target"].to_numpy()[lead:]
-    table, origins, forecasts = Table.of(raw, target), [], []
+    table, origins, forecasts = SharedInputs.of(raw, target), [], []
     for split, layout in zip(splits, layouts, strict=True):
         train, validation, test = _periods(split, lead)
         columns, known = list(map(list(named).index, expressions(layout))), target[train][np.isfinite(target[train])]
@@ -208,6 +208,6 @@ def predict_series(
             f"This model looks {needed:,} steps back, and the file spans {len(grid):,}. Give it a longer history."
         )
     inputs = standardised(series_inputs.raw_inputs(grid, layout), preparations[-1]["scaler"])
-    prediction = apply(len(preparations) - 1, inputs, np.array([len(inputs)]))
+    prediction = apply(len(preparations) - 1, inputs, np.array([len(inputs)]), True)
     steps = pl.DataFrame({"time": grid["time"] + layout.lead * layout.step, "prediction": prediction})
     return steps if every_step else steps.tail(layout.lead)

@@ -38,7 +38,7 @@ def blocks(steps: int, block: int) -> ndarray:
 
 
 @dataclass(frozen=True)
-class Table:
+class SharedInputs:
     """The inputs of all origins, in one copy. Row t holds what is known at step t, and the target a lead later."""
 
     values: ndarray
@@ -48,7 +48,7 @@ class Table:
     target: ndarray
 
     @classmethod
-    def of(cls, raw: ndarray, target: ndarray) -> "Table":
+    def of(cls, raw: ndarray, target: ndarray) -> "SharedInputs":
         zero = np.nan_to_num([column[np.isfinite(column).argmax()] for column in raw.T])
         return cls(np.subtract(raw, zero, out=np.empty(raw.shape, np.float32), casting="same_kind"), zero, target)
 
@@ -70,7 +70,7 @@ class Origin:
     """Over its training period."""
 
 
-def make_fold(table: Table, origins: list[Origin], index: int, _: int) -> Fold:
+def make_fold(table: SharedInputs, origins: list[Origin], index: int, _: int) -> Fold:
     origin = origins[index]
     train, validation, test = (
         table.inputs(part, origin.columns, origin.preparation["scaler"])

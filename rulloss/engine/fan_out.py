@@ -36,7 +36,8 @@ def _stored(ledger: Ledger, planned: Planned) -> RunResult | None:
 
 def reuse(ledger: Ledger, stored: dict[str, Planned]) -> None:
     """Those that turn out to be damaged are taken out of `stored`."""
-    for run_id, planned in list(stored.items()):
+    # Runs of one seed are scored on the same folds.
+    for run_id, planned in sorted(stored.items(), key=lambda pair: pair[1].run.seed):
         if result := _stored(ledger, planned):
             ledger.add(run_id, result, reused=True)
         else:

@@ -88,7 +88,7 @@ class Predictor:
         model = f"The mean of {fits} fits of {about.model}" if fits > 1 else about.model
         return f"{model} trained on {self.dataset} with {self.loss}, seed {about.seed} (run {self.run_id})"
 
-    def _apply(self, fold: int, inputs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def _apply(self, fold: int, inputs: np.ndarray, lengths: np.ndarray, every_step: bool) -> np.ndarray:
         about, weights = self._about, self._weights[fold]
         with self._applying:
             if fold not in self._stacks:
@@ -97,7 +97,7 @@ class Predictor:
                     int(about.recipe.get("stride", 1)),
                 )
                 self._stacks[fold] = restored(self._model, about.model_settings, seed, weights, inputs.shape[1], stride)
-            output = outputs_of(self._stacks[fold], inputs, lengths)
+            output = outputs_of(self._stacks[fold], inputs, lengths, every_step)
         scaled = weights["target.centre"].addcmul(output, weights["target.spread"])
         prediction = scaled.numpy().astype(np.float64) * about.scale
         return prediction if about.cap is None else prediction.clip(0, about.cap)

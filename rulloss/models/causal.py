@@ -21,11 +21,16 @@ class Causal(nn.Module):
         """`position` is each step's place in its unit. With it, units can lie end to end with no padding."""
         if position is None:
             position = torch.arange(inputs.shape[1], device=inputs.device).expand(inputs.shape[:2])
-        weights = {name: each[None] for name, each in self.named_parameters()}
-        return self.stacked(weights, inputs[None], position[None]).view(position.shape)
+        place = position.reshape(-1, 1)
+        state = self.entry(inputs.flatten(0, 1))
+        for depth, block in enumerate(self.blocks):
+            lag = 2**depth
+            earlier = state.roll(lag, 0) * (place >= lag).to(state.dtype)
+            state = state.add(functional.silu(block(torch.cat([state, earlier], 1))), alpha=0.5)
+        return self.exit(state).view(position.shape)
 
     def stacked(self, weights: dict[str, Tensor], inputs: Tensor, position: Tensor) -> Tensor:
-        """Several fits at once, each along the first axis. It is a third faster on a CPU than `vmap` over `forward`."""
+        """`forward` for several fits, each along the first axis. On a CPU it is faster than `vmap`."""
 
         def linear(layer: str, values: Tensor) -> Tensor:
             return torch.baddbmm(weights[f"{layer}.bias"][..., None], weights[f"{layer}.weight"], values)

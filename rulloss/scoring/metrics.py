@@ -70,10 +70,10 @@ def from_sums(sums: ndarray, combine: Callable[..., ndarray]) -> Score:
 
 
 def _totals(answers: Answers, weight: ndarray, *terms: ndarray) -> ndarray:
-    used = np.flatnonzero(weight)
-    unit, weight = answers.unit[used], weight[used]
-    weighted = [weight, *(term[used] * weight for term in terms)]
-    return np.stack([np.bincount(unit, each, len(answers.names)) for each in weighted]) * answers.share
+    used, weight = weight != 0, weight.astype(np.float64, copy=False)
+    # A step of no weight may have any value, NaN too.
+    weighted = [weight, *(term * weight if used.all() else np.where(used, term, 0) * weight for term in terms)]
+    return np.stack([np.add.reduceat(each, answers.starts) for each in weighted]) * answers.share
 
 
 def mean(answers: Answers, term: ndarray, weight: ndarray | None = None) -> Score:
@@ -142,7 +142,7 @@ BANDS = {_band(low, high): (low, high) for low, high in ((0, 25), (25, 50), (50,
 
 
 def _last_steps(answers: Answers) -> ndarray:
-    return np.flatnonzero(np.diff(answers.unit, append=-1))
+    return np.append(answers.starts[1:], len(answers.unit)) - 1
 
 
 @metric("Alpha-lambda accuracy", better="higher", scope="fleet")
@@ -176,13 +176,13 @@ def correlation(answers: Answers, prediction: ndarray) -> Score:
 @metric("RMSE, low tail", scope="series", unit=True)
 def rmse_low_tail(answers: Answers, prediction: ndarray) -> Score:
     """RMSE over the lowest tenth of true values."""
-    return _root_mean_square(answers, prediction - answers.truth, answers.truth <= np.nanquantile(answers.truth, 0.1))
+    return _root_mean_square(answers, prediction - answers.truth, answers.truth <= answers.tenths[0])
 
 
 @metric("RMSE, high tail", scope="series", unit=True)
 def rmse_high_tail(answers: Answers, prediction: ndarray) -> Score:
     """RMSE over the highest tenth of true values."""
-    return _root_mean_square(answers, prediction - answers.truth, answers.truth >= np.nanquantile(answers.truth, 0.9))
+    return _root_mean_square(answers, prediction - answers.truth, answers.truth >= answers.tenths[1])
 
 
 def _skill(baseline: str) -> None:

@@ -1,5 +1,7 @@
 """High-speed streams in the solar wind: peaks of the hourly speed, and which of them a forecast caught."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy import ndarray
 from scipy import signal
@@ -11,13 +13,25 @@ HEIGHT, PROMINENCE, APART_HOURS, MATCH_HOURS = 400, 60, 72, 48
 
 def peaks(speed: ndarray) -> ndarray:
     hours, known = np.arange(len(speed)), np.isfinite(speed)
-    bridged = np.interp(hours, hours[known], speed[known])
+    bridged = speed if known.all() else np.interp(hours, hours[known], speed[known])
     return signal.find_peaks(bridged, height=HEIGHT, prominence=PROMINENCE, distance=APART_HOURS)[0]
+
+
+@lru_cache(maxsize=4)
+def _true_peaks(answers: Answers) -> ndarray:
+    return peaks(answers.truth)
 
 
 def tally(answers: Answers, prediction: ndarray) -> ndarray:
     """Hits, misses, false alarms and the hits' summed peak error, by block. The closest pairs match first."""
-    true, forecast = peaks(answers.truth), peaks(prediction)
+    return _tally(answers, prediction.astype(np.float64, copy=False).tobytes())
+
+
+@lru_cache(maxsize=2)
+def _tally(answers: Answers, values: bytes) -> ndarray:
+    """Four metrics ask for the same."""
+    prediction = np.frombuffer(values).copy()
+    true, forecast = _true_peaks(answers), peaks(prediction)
     gap = np.abs(true[:, None] - forecast)
     matched: dict[int, int] = {}
     for i, j in sorted(np.argwhere(gap <= MATCH_HOURS), key=lambda pair: gap[*pair]):

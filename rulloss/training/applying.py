@@ -41,11 +41,12 @@ def restored(
 
 
 @as_in_training()
-def outputs_of(stack: Stack, inputs: np.ndarray, lengths: np.ndarray) -> Tensor:
-    """At each step, in standard deviations of the target. A model that draws even now draws the same each time."""
+def outputs_of(stack: Stack, inputs: np.ndarray, lengths: np.ndarray, every_step: bool = True) -> Tensor:
+    """In standard deviations of the target. A model that draws even now draws the same each time."""
     torch.default_generator.manual_seed(0)
     data = Sequences(inputs, np.full(len(inputs), np.nan), lengths)
-    return stack.predict(Feed([data], stack.batching, "cpu"))[0, :-1]
+    outputs = stack.predict(Feed([data], stack.batching, "cpu", every_step))[0, :-1]
+    return outputs if every_step else outputs[np.cumsum(lengths) - 1]
 
 
 def witness_of(

@@ -10,7 +10,7 @@ from torch import nn
 
 from rulloss.data.sequences import Sequences, positions_in
 
-ROWS_PER_PREDICTION, ROWS_IN_CACHE = 16_384, 2048
+ROWS_PER_PREDICTION = 16_384
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,16 @@ class Batching:
         units = random.permutation(data.labelled_units)
         return self._units(data, units, random.integers(np.minimum(self.stride, data.lengths[units])), batches)
 
-    def in_order(self, data: Sequences) -> list[ndarray]:
-        """Every step once."""
-        steps = len(data.target)
+    def in_order(self, data: Sequences, every_step: bool = True) -> list[ndarray]:
+        """Every step once, or only what the prediction at each unit's last step needs."""
+        size = max(1, ROWS_PER_PREDICTION // (self.window or data.lengths.max()))
         if self.window:
-            return self._windows(data, np.arange(steps), min(steps, -(-steps * self.window // ROWS_PER_PREDICTION)))
-        phases = np.minimum(self.stride, data.lengths)
-        units = np.repeat(np.arange(len(phases)), phases)
-        padded = len(units) * -(-data.lengths.max() // self.stride)
-        batches = -(-steps // ROWS_IN_CACHE) if self.joined else -(-padded // ROWS_PER_PREDICTION)
-        return self._units(data, units, positions_in(phases), min(len(units), batches))
+            ends = np.arange(len(data.target)) if every_step else data.starts + data.lengths - 1
+            return self._windows(data, ends, -(-len(ends) // size))
+        count = np.minimum(self.stride if every_step else 1, data.lengths)
+        units = np.repeat(np.arange(len(count)), count)
+        phases = positions_in(count) if every_step else (data.lengths - 1) % self.stride
+        return self._units(data, units, phases, -(-len(units) // size))
 
     def _windows(self, data: Sequences, ends: ndarray, batches: int) -> list[ndarray]:
         # A window that reaches back past its unit's start repeats the first step.
@@ -61,7 +61,8 @@ class Batching:
     def _units(self, data: Sequences, units: ndarray, phases: ndarray, batches: int) -> list[ndarray]:
         first, lengths = data.starts[units] + phases, -((phases - data.lengths[units]) // self.stride)
         # Even batches: a last one of a single unit would take as large a step as the others.
-        edges = np.arange(batches + 1) * len(units) // batches
+        size, larger = divmod(len(units), batches)
+        edges = np.arange(batches + 1) * size + np.minimum(np.arange(batches + 1), larger)
         if self.joined:
             rows = (np.repeat(first, lengths) + positions_in(lengths) * self.stride)[None]
             return [rows[:, start:end] for start, end in pairwise(np.append(0, np.cumsum(lengths))[edges].tolist())]

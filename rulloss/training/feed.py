@@ -1,7 +1,7 @@
 """The data of a pack on its device. Each fit has its own, and fits on one fold share a copy."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import zip_longest
 
 import numpy as np
@@ -22,7 +22,8 @@ def padded(rows: Sequence[ndarray], device: str) -> Tensor:
 
 
 class Feed:
-    def __init__(self, by_fit: Sequence[Sequences], batching: Batching, device: str) -> None:
+    def __init__(self, by_fit: Sequence[Sequences], batching: Batching, device: str, every_step: bool = True) -> None:
+        self._to_predict = partial(batching.in_order, every_step=every_step)
         self.parts, self.batching, self.device = list({id(each): each for each in by_fit}.values()), batching, device
         place = {id(each): index for index, each in enumerate(self.parts)}
         self._part_of = [place[id(each)] for each in by_fit]
@@ -45,5 +46,5 @@ class Feed:
 
     @cached_property
     def in_order(self) -> list[Tensor]:
-        by_part = zip_longest(*map(self.batching.in_order, self.parts), fillvalue=np.empty((0, 0), np.int64))
+        by_part = zip_longest(*map(self._to_predict, self.parts), fillvalue=np.empty((0, 0), np.int64))
         return [torch.as_tensor(side_by_side(batches), device=self.device)[self._part_of] for batches in by_part]

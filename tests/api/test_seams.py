@@ -110,7 +110,7 @@ def test_rolling_origins_each_learn_from_their_own_past_and_the_last_one_predict
     for rows in (changed, series.rows):
         study_id = executed(store, replace(series, rows=rows), settings=settings).study_id
         run_id = rulloss.sql(f"SELECT run_id FROM results WHERE study_id = '{study_id}'", store=store.root).item()
-        stored.append(rulloss.sql(f"FROM predictions WHERE run_id = '{run_id}' ORDER BY step", store=store.root))
+        stored.append(rulloss.sql(f"FROM cv_predictions WHERE run_id = '{run_id}' ORDER BY step", store=store.root))
     assert stored[0]["step"].to_list() == list(range(1000, 1900))
     # The first forecast that may know of step 1300 is the one made there, for 24 steps later.
     assert stored[0].filter(pl.col("prediction") != stored[1]["prediction"])["step"][0] == 1324
@@ -124,7 +124,7 @@ def test_rolling_origins_each_learn_from_their_own_past_and_the_last_one_predict
     ("splits", "message"),
     [
         ([(range(8), [], range(7, 12))], "in two parts of a fit"),
-        ([(range(4), [], range(4, 9)), (range(4), [], range(8, 12))], "count twice"),
+        ([(range(4), [], range(4, 9)), (range(4), [], range(8, 12))], "one unit or step in two fits"),
         ([(range(8, 20), [], range(8))], "test set, which must decide nothing"),
         ([(range(8), range(16, 18), range(8, 12))], "test set, which must decide nothing"),
         ([(range(8), [], [])], "nothing to be scored on"),

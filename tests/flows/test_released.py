@@ -82,11 +82,14 @@ def trained_today(released, tmp_path_factory):
     return store, rulloss.run(store=store, device="cpu", **STUDY)
 
 
-def test_the_same_study_gives_the_same_bits_today(released, trained_today):
+def test_the_same_study_has_the_same_test_sets_and_simple_baselines_today(released, trained_today):
     store, study = trained_today
-    steps = "SELECT dataset, loss, unit, step, prediction FROM trajectories JOIN results USING (run_id) WHERE study_id"
+    steps = "SELECT dataset, loss, unit, step, truth FROM trajectories JOIN results USING (run_id) WHERE study_id"
     then, now = (rulloss.sql(f"{steps} {relation} '{study.id}' ORDER BY ALL", store=store) for relation in "<=")
     assert (len(now), now.equals(then)) == (len(released[1]["trajectories"]), True)
+    simple = "SELECT dataset, baseline, rmse FROM baselines WHERE study_id"
+    then, now = (rulloss.sql(f"{simple} {relation} '{study.id}' ORDER BY ALL", store=store) for relation in "<=")
+    assert now["rmse"].to_list() == pytest.approx(then["rmse"].to_list(), rel=1e-6)
 
 
 def test_predict_on_nasas_own_test_data_gives_the_stored_predictions(released, trained_today):

@@ -22,6 +22,7 @@ from rulloss.training.loop import build
 from rulloss.training.objective import Objective, with_outliers
 from rulloss.training.optimizer import AdamW
 from rulloss.training.recipe import Job, Recipe
+from rulloss.training.stack import Stack
 from tests.helpers import plan_of, result_of, results_of, small_fleet
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
@@ -137,14 +138,18 @@ def test_with_a_stride_an_epoch_holds_one_phase_of_each_unit_and_a_prediction_al
         assert own.tolist() == list(range(own[0], length, stride))
 
 
-def test_the_default_model_computes_its_formula():
+def test_the_default_model_computes_its_formula_alone_and_stacked():
     torch.manual_seed(0)
-    module, inputs = Causal(3, 4, 2), torch.randn(9, 3)
-    state = module.entry(inputs)
-    for lag, block in zip((1, 2), module.blocks, strict=True):
-        earlier = torch.cat([torch.zeros(lag, 4), state[:-lag]])
-        state = state + 0.5 * torch.nn.functional.silu(block(torch.cat([state, earlier], 1)))
-    assert torch.allclose(module(inputs[None])[0], module.exit(state)[:, 0], atol=1e-6)
+    modules, inputs, expected = [Causal(3, 4, 2), Causal(3, 4, 2)], torch.randn(2, 1, 9, 3), []
+    for module, [own] in zip(modules, inputs, strict=True):
+        state = module.entry(own)
+        for lag, block in zip((1, 2), module.blocks, strict=True):
+            earlier = torch.cat([torch.zeros(lag, 4), state[:-lag]])
+            state = state + 0.5 * torch.nn.functional.silu(block(torch.cat([state, earlier], 1)))
+        expected.append(module.exit(state)[:, 0])
+        assert torch.allclose(module(own[None])[0], expected[-1], atol=1e-6)
+    stacked = Stack(modules, "cpu")(inputs, torch.arange(9).expand(2, 1, 9))
+    assert torch.allclose(stacked, torch.stack(expected), atol=1e-6)
 
 
 @pytest.mark.parametrize("device", DEVICES)
