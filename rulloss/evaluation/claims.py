@@ -54,24 +54,24 @@ def verdict(estimate: Estimate, direction: str, size: float = 0.0) -> str:
 
 
 def _paired(group: Group, arms: list[Arm], metric: str, scoring: Scoring) -> Paired | None:
-    return paired(arms, metric, scoring, group.prepared.answers.neighbours)
+    heavy_tailed = metric not in RUN_STATISTICS and find_metric(metric).heavy_tailed
+    return paired(arms, metric, scoring, group.prepared.answers.neighbours, heavy_tailed)
 
 
-def _withheld(both: Paired | None, metric: str, scoring: Scoring) -> str:
-    is_heavy = both and metric not in RUN_STATISTICS and find_metric(metric).heavy_tailed
-    return too_few_for_a_tail(both.units, scoring) if both and is_heavy else ""
+def _withheld(both: Paired | None) -> str:
+    return too_few_for_a_tail(both.units, both.scoring) if both and both.heavy_tailed else ""
 
 
-def _as_evidence(estimate: Estimate, both: Paired, metric: str, scoring: Scoring) -> Estimate:
+def _as_evidence(estimate: Estimate, both: Paired) -> Estimate:
     """Without an interval, if that could not be trusted."""
-    trusted = len(both.matrices[0]) >= FEWEST_SEEDS and not _withheld(both, metric, scoring)
+    trusted = len(both.matrices[0]) >= FEWEST_SEEDS and not _withheld(both)
     return estimate if trusted else Estimate(estimate.mean)
 
 
 def _difference(group: Group, arms: list[Arm], metric: str, percent: bool, scoring: Scoring) -> Estimate:
     if not (both := _paired(group, arms, metric, scoring)):
         return UNKNOWN
-    return _as_evidence(both.percent() if percent else both.difference(), both, metric, scoring)
+    return _as_evidence(both.percent() if percent else both.difference(), both)
 
 
 def _arms(evidence: Evidence, group: Group, *labels: str) -> list[Arm] | None:
@@ -100,7 +100,7 @@ def _contrast(claim: Claim, group: Group, evidence: Evidence) -> Judgement | Non
     arms = arms[::-1] if claim.reverse else arms
     estimate = _difference(group, arms, claim.metric, bool(claim.percent), evidence.scoring)
     outcome = verdict(estimate, claim.direction, min(claim.percent, default=0))
-    note = _withheld(_paired(group, arms, claim.metric, evidence.scoring), claim.metric, evidence.scoring)
+    note = _withheld(_paired(group, arms, claim.metric, evidence.scoring))
     if any(map(broken, arms)):
         note = f"{sum(map(broken, arms))} runs diverged or collapsed"
         outcome = "fails" if claim.unbroken and broken(arms[0]) else "undecided"
@@ -198,7 +198,7 @@ def _outlier_rise(claim: Claim, group: Group, evidence: Evidence) -> Judgement |
     estimate = UNKNOWN
     if four := _paired(group, dirty + calm, claim.metric, Scoring.TEST):
         own, other, calm_own, calm_other = four.matrices
-        estimate = _as_evidence(four.estimate(own - calm_own - (other - calm_other)), four, claim.metric, Scoring.TEST)
+        estimate = _as_evidence(four.estimate(own - calm_own - (other - calm_other)), four)
     rises = (
         f"{loss} {number(mean_of(c, claim.metric))} to {number(mean_of(d, claim.metric))}"
         for loss, c, d in zip((claim.loss, claim.against), calm, dirty, strict=True)

@@ -99,7 +99,9 @@ def _unlike_means(arms: tuple[Arm, Arm]) -> str:
 
 
 def family(contrasts: list[Contrast], metric: Metric, margin: float, neighbours: bool) -> list[Comparison]:
-    evidence = [paired(each.arms, metric.name, scoring_of(each.arms), neighbours) for each in contrasts]
+    evidence = [
+        paired(each.arms, metric.name, scoring_of(each.arms), neighbours, metric.heavy_tailed) for each in contrasts
+    ]
     values = [[float(matrix.mean()) for matrix in each.matrices] if each else [math.nan] * 2 for each in evidence]
     measured = [
         Measured(

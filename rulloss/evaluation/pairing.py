@@ -11,6 +11,7 @@ from rulloss.evaluation.trials import Arm, finished
 from rulloss.records import CV
 from rulloss.scoring import inference
 from rulloss.scoring.inference import FEWEST_HEAVY_UNITS, Estimate
+from rulloss.scoring.spread import unit_parts
 from rulloss.status import Scoring
 
 
@@ -21,13 +22,20 @@ class Paired:
     cells: list[Cells]
     """For each seed; none on a test set."""
     neighbours: bool
+    heavy_tailed: bool = False
 
     @property
     def units(self) -> int:
         return int(self.cells[0].unit.max()) + 1 if self.cells else self.matrices[0].shape[1]
 
-    def estimate(self, matrix: ndarray) -> Estimate:
-        return inference.estimate(matrix, self.neighbours, self.cells)
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring.CROSS if self.cells else Scoring.TEST
+
+    def estimate(self, matrix: ndarray, factor: float = 1.0) -> Estimate:
+        """Of `factor` times a sum or difference of its matrices."""
+        heaviest = max(unit_parts(each, self.cells).max() for each in self.matrices) if self.heavy_tailed else 0.0
+        return inference.estimate(factor * matrix, self.neighbours, self.cells, factor * heaviest)
 
     def difference(self) -> Estimate:
         """The first arm less the second."""
@@ -38,7 +46,7 @@ class Paired:
         own, other = self.matrices
         with np.errstate(all="ignore"):
             ratio = own.mean() / other.mean()
-            return self.estimate(100 * (own.mean() - other.mean() + own - ratio * other) / abs(other.mean()))
+            return self.estimate(own.mean() - other.mean() + own - ratio * other, 100 / abs(other.mean()))
 
 
 def seeds_of(arms: Sequence[Arm]) -> list[int]:
@@ -60,13 +68,16 @@ def column_of(metric: str, scoring: Scoring) -> str:
     return CV + metric if scoring == Scoring.CROSS else metric
 
 
-def paired(arms: Sequence[Arm], metric: str, scoring: Scoring, neighbours: bool) -> Paired | None:
+def paired(
+    arms: Sequence[Arm], metric: str, scoring: Scoring, neighbours: bool, heavy_tailed: bool = False
+) -> Paired | None:
     """Over the seeds that all finished. None if a run diverged: no mean may hide that."""
     seeds, column = seeds_of(arms), column_of(metric, scoring)
     if not seeds or any(column not in arm[seed].scores for arm in arms for seed in seeds):
         return None
     cells = [each for seed in seeds if scoring == Scoring.CROSS and (each := arms[0][seed].cells)]
-    return Paired([np.stack([arm[seed].scores[column].units for seed in seeds]) for arm in arms], cells, neighbours)
+    matrices = [np.stack([arm[seed].scores[column].units for seed in seeds]) for arm in arms]
+    return Paired(matrices, cells, neighbours, heavy_tailed)
 
 
 def too_few_for_a_tail(units: int, scoring: Scoring) -> str:

@@ -16,7 +16,10 @@ from rulloss.study.plan import Group, Plan
 def _measured(members: Trials, loss: str, baseline: str, metric: Metric, margin: float) -> Measured:
     pairs = {group: (arms[loss], arms[baseline]) for group, arms in members.items()}
     scoring = Scoring.CROSS if all(scoring_of(pair) == Scoring.CROSS for pair in pairs.values()) else Scoring.TEST
-    evidence = [paired(pair, metric.name, scoring, group.prepared.answers.neighbours) for group, pair in pairs.items()]
+    evidence = [
+        paired(pair, metric.name, scoring, group.prepared.answers.neighbours, metric.heavy_tailed)
+        for group, pair in pairs.items()
+    ]
     difference = inference.pooled([each.percent() if each else UNKNOWN for each in evidence])
     return Measured(difference, 100 * margin, list(pairs.values()), scoring, sum(e.units for e in evidence if e))
 

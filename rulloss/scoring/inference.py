@@ -8,11 +8,12 @@ import numpy as np
 from numpy import ndarray
 
 from rulloss.data.sequences import Cells
-from rulloss.scoring.spread import Spread, clusters, of_sum, spread_of
+from rulloss.scoring.spread import Spread, of_sum, spread_of, unit_parts
 from rulloss.status import Verdict
 
 ALPHA, FEWEST_SEEDS = 0.05, 3
-FEWEST_HEAVY_UNITS = 500
+UNSEEN_UNIT = 1.25
+FEWEST_HEAVY_UNITS = 3000
 """On a test set of fewer units, a heavy-tailed metric gets no verdict."""
 SMALL_SHARE = 0.2
 """Once the seeds' part of the variance is down to this, no number of them narrows an interval by over a tenth."""
@@ -52,10 +53,11 @@ class Estimate:
         return math.ceil(min(helpful, self.seeds_for(margin) or 1000))
 
 
-def estimate(matrix: ndarray, neighbours: bool = False, cells: Sequence[Cells] = ()) -> Estimate:
+def estimate(matrix: ndarray, neighbours: bool = False, cells: Sequence[Cells] = (), heaviest: float = 0.0) -> Estimate:
     """Of the mean of a seeds × units matrix. One column tests over seeds alone.
 
     `neighbours` says that the units are consecutive blocks of a series. Across folds, the columns are cells.
+    `heaviest` is, for a heavy-tailed metric, the most that one unit adds to it.
     """
     mean = float(matrix.mean())
     # A few counts that happen to tie show no spread, but are no proof: a sign test needs six.
@@ -63,7 +65,9 @@ def estimate(matrix: ndarray, neighbours: bool = False, cells: Sequence[Cells] =
     if len(matrix) < 2 or tied or not np.isfinite(matrix).all():
         return Estimate(mean)
     size = float(np.abs(matrix).max()) or 1.0
-    return Estimate.of(mean, spread_of(matrix / size, neighbours, cells).times(size))
+    spread = spread_of(matrix / size, neighbours, cells).times(size)
+    # The sample may lack a unit that is heavier still, and the losses may differ there by all that it adds.
+    return Estimate.of(mean, spread.at_least((UNSEEN_UNIT * heaviest) ** 2))
 
 
 def pooled(estimates: Sequence[Estimate]) -> Estimate:
@@ -95,7 +99,7 @@ def verdict(difference: Estimate, p_adjusted: float, margin: float, lower_is_bet
 
 def carried_by_few(matrix: ndarray, cells: Sequence[Cells] = ()) -> int | None:
     """The number of units that carry most of the difference, if it is a handful out of many."""
-    by_unit = np.bincount(clusters(matrix.shape, cells)[0].ravel(), (matrix - matrix.mean()).ravel()) / matrix.size
+    by_unit = unit_parts(matrix, cells)
     parts, total = by_unit - np.median(by_unit), matrix.mean()
     largest = np.cumsum(np.sort(parts * np.sign(total))[::-1])[: min(5, len(by_unit) // 10)]
     enough = np.flatnonzero(largest > abs(total) / 2)

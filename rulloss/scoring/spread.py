@@ -11,7 +11,8 @@ from scipy import special
 from rulloss.data.sequences import Cells
 
 HIDDEN_SKEW = 3
-TRAINING_PER_UNITS, TRAINING_PER_FIT = 0.5, 0.05
+TRAINING_PER_UNITS, TRAINING_PER_FIT = 0.75, 0.04
+"""The luck of the training set, as shares of the units' variance and of one fit's. No one dataset shows it."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,12 @@ class Spread:
 
     def times(self, factor: float) -> "Spread":
         return replace(self, seed_part=self.seed_part * factor**2, unit_part=self.unit_part * factor**2)
+
+    def at_least(self, unit_part: float) -> "Spread":
+        if unit_part <= self.unit_part:
+            return self
+        skewness = self.skewness * (self.total / (self.seed_part + unit_part)) ** 1.5
+        return replace(self, unit_part=unit_part, skewness=skewness)
 
     def with_seeds(self, seeds: int) -> "Spread":
         freedom = self.seed_freedom * (seeds - 1) / (self.seeds - 1)
@@ -72,13 +79,18 @@ def of_sum(spreads: Sequence[Spread]) -> Spread:
     )
 
 
-def clusters(shape: tuple[int, ...], cells: Sequence[Cells]) -> tuple[ndarray, ndarray]:
+def _clusters(shape: tuple[int, ...], cells: Sequence[Cells]) -> tuple[ndarray, ndarray]:
     """The number of the unit and of the fit behind each entry. Without cells, a column is a unit and a row is a fit."""
     seed, column = np.indices(shape)
     if not cells:
         return column, seed
     fit = np.stack([each.fit for each in cells])
     return np.stack([each.unit for each in cells]), np.unique(seed * (fit.max() + 1) + fit, return_inverse=True)[1]
+
+
+def unit_parts(matrix: ndarray, cells: Sequence[Cells]) -> ndarray:
+    """How far each unit moves the mean."""
+    return np.bincount(_clusters(matrix.shape, cells)[0].ravel(), (matrix - matrix.mean()).ravel()) / matrix.size
 
 
 def _of_units(by_unit: ndarray, neighbours: bool) -> tuple[float, float, float]:
@@ -97,7 +109,7 @@ def _of_units(by_unit: ndarray, neighbours: bool) -> tuple[float, float, float]:
 
 def spread_of(matrix: ndarray, neighbours: bool, cells: Sequence[Cells]) -> Spread:
     """Clustered two ways, by unit and by fit."""
-    seeds, (unit, fit) = len(matrix), (each.ravel() for each in clusters(matrix.shape, cells))
+    seeds, (unit, fit) = len(matrix), (each.ravel() for each in _clusters(matrix.shape, cells))
     parts = (matrix - matrix.mean()).ravel() / matrix.size
     by_unit, repeats, sizes = np.bincount(unit, parts), np.bincount(unit)[unit], np.bincount(fit)
     # What is left of each entry beyond its unit's mean, made up for the freedom that this mean took.
