@@ -1,41 +1,123 @@
-"""How often the comparison test and the prediction intervals are wrong, on a store's real errors.
+"""How often verdicts and prediction intervals are wrong.
 
-    python -m benchmarks.calibration STORE
+    python -m benchmarks.calibration STORE [fitting] [checking] [parts] [tails] [resampled] [intervals]
 
-The store needs the study cmapss. Coverage is also given for any other dataset that has been studied.
+The store needs the study cmapss. The first three parts train for about an hour on two cores, and keep their runs in
+the folder STORE-replicates.
 """
 
-import sys
+import argparse
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy import stats
 
-from rulloss.scoring.inference import estimate
+from benchmarks import resampling, worlds
+from benchmarks.mistakes import Mistakes, auto_seeds, first_seeds, metrics_of, mistakes
+from benchmarks.replicates import LOSSES, replicates
+from rulloss.data.dataset import Dataset
+from rulloss.engine.gathering import gather
+from rulloss.evaluation.pairing import Paired, paired
+from rulloss.evaluation.results import compared_metrics, trial_of
+from rulloss.evaluation.trials import Arms
+from rulloss.scoring.inference import ALPHA, FEWEST_HEAVY_UNITS, Estimate
 from rulloss.scoring.intervals import with_interval
+from rulloss.scoring.metrics import METRICS
+from rulloss.scoring.spread import of_sum
+from rulloss.status import Scoring
+from rulloss.storage import runs
 from rulloss.storage.catalog import connect, open_store
+from rulloss.storage.sources.source import Places
 from rulloss.storage.store import Store
+from rulloss.study.definition import load_study
+from rulloss.study.plan import make_plan
 
-RESAMPLES, SPLITS = 1000, 100
-ERRORS = {
-    "squared error": "(prediction - truth) ^ 2",
-    "NASA score": "exp(if(prediction < truth, (truth - prediction) / 13, (prediction - truth) / 10)) - 1",
-}
-RUNS = """SELECT DISTINCT run_id, dataset, loss, seed FROM results JOIN studies USING (study_id)
-    WHERE variant = 'default' AND (name = 'cmapss' OR dataset NOT LIKE 'FD%')"""
+DRAWS, SPLITS, PARTS, PARTITIONS = 400, 100, 4, 3
+SIZES = {"fitting": (40, 10), "checking": (100, 12)}
+"""Studies of each world, and their seeds."""
 
 
-def false_alarms(differences: np.ndarray, seeds: int, random: np.random.Generator) -> list[float]:
-    """Seeds and units are drawn from real differences whose mean is taken out, so any alarm is false."""
-    centred, alarms = differences - differences.mean(), []
-    for _ in range(RESAMPLES):
-        rows, columns = (
-            random.integers(n, size=size) for n, size in zip(centred.shape, (seeds, centred.shape[1]), strict=True)
-        )
-        drawn = centred[rows][:, columns]
-        alarms.append([estimate(drawn).p < 0.05, stats.ttest_1samp(drawn.mean(1), 0).pvalue < 0.05])
-    return np.mean(alarms, 0).tolist()
+def _kept_in(store: Store, name: str) -> Path:
+    return store.root.with_name(f"{store.root.name}-replicates") / name
+
+
+def _rates(found: list[Mistakes], kind: str) -> str:
+    rates = {each.contrast: np.mean(getattr(each, kind)) for each in found}
+    return f"{np.mean(list(rates.values())):5.1%}, at worst {max(rates.values()):3.0%} ({max(rates, key=rates.get)})"
+
+
+def simulated(family: str, store: Store) -> None:
+    count, most = SIZES[family]
+    for name, world in worlds.FAMILIES[family].items():
+        studies, neighbours = replicates(_kept_in(store, name), world, count, most), world(0).kind == "series"
+        print(f"{name}: {count} studies. False alarms; false same or no_gain")
+        ways = {f"{seeds} seeds": partial(first_seeds, count=seeds) for seeds in (3, 5, most)}
+        for way, seeds_of in (ways | {"auto": partial(auto_seeds, neighbours=neighbours)}).items():
+            found = list(mistakes(studies, neighbours, seeds_of))
+            seeds = np.mean([len(seeds_of(arms)["mse"]) for arms in studies])
+            print(f"  {way:>8} ({seeds:4.1f}): {_rates(found, 'alarms')}; {_rates(found, 'comforts')}", flush=True)
+
+
+def _datasets(store: Store) -> dict[str, Dataset]:
+    return gather(load_study("cmapss"), store, Places(offline=True), False).datasets
+
+
+def _part(store: Store, name: str, number: int) -> Dataset:
+    """Each four in a row share no engine."""
+    dataset = _datasets(store)[name]
+    engines = dataset.rows["unit"].unique(maintain_order=True).to_list()
+    own = np.random.default_rng(number // PARTS).permutation(engines)[number % PARTS :: PARTS]
+    return replace(dataset, rows=dataset.rows.filter(pl.col("unit").is_in(own.tolist())))
+
+
+def _across(arms: Arms, loss: str, metric: str, scoring: Scoring = Scoring.CROSS) -> Paired:
+    return paired([arms[loss], arms["mse"]], metric, scoring, False, METRICS[metric].heavy_tailed)
+
+
+def parts(store: Store) -> None:
+    """Disjoint parts of one fleet have one truth, so an alarm is any difference that is shown between two of them."""
+    for name in ("FD002", "FD004"):
+        studies = replicates(_kept_in(store, name), partial(_part, store, name), PARTS * PARTITIONS, 5)
+        for metric in metrics_of(studies[0]):
+            gaps = []
+            for loss in LOSSES[1:]:
+                found = [_across(arms, loss, metric.name).difference() for arms in studies]
+                for start in range(0, len(found), PARTS):
+                    for one, other in combinations(found[start : start + PARTS], 2):
+                        mirrored = replace(other.spread, skewness=-other.spread.skewness)
+                        gaps.append(Estimate.of(one.mean - other.mean, of_sum([one.spread, mirrored])))
+            scatter = np.sqrt(np.mean([each.mean**2 / each.spread.total for each in gaps]))
+            alarms = sum(each.p < ALPHA for each in gaps)
+            print(f"{name}, {metric.name}: {alarms} of {len(gaps)} pairs differ; scatter {scatter:.2f} standard errors")
+
+
+def tails(_: Store) -> None:
+    print("NASA score with one number for each unit: false alarms, at the worst share of misjudged units")
+    random, shares = np.random.default_rng(0), (0.03, 0.01, 0.003, 0.002, 0.001, 0.0005)
+    wholes = [Paired(worlds.rare_failures(share, 400_000, 10, random), [], False, True) for share in shares]
+    for units in (100, 300, 1000, 2000, FEWEST_HEAVY_UNITS):
+        rates = [resampling.of_test_sets(whole, units, 5, 1000, random) for whole in wholes]
+        print(f"  {units} units: {max(rates):.1%} (1 in {1 / shares[np.argmax(rates)]:.0f})", flush=True)
+
+
+def resampled(store: Store) -> None:
+    print("Real errors, 5 seeds: false alarms for the worst of six losses")
+    plan, random = make_plan(load_study("cmapss"), _datasets(store), "cpu"), np.random.default_rng(0)
+    by_dataset: dict[str, Arms] = {}
+    for each in plan.runs:
+        trial = trial_of(each, runs.load(store, each.run_id), True, compared_metrics(plan))
+        by_dataset.setdefault(trial.dataset, {}).setdefault(trial.loss, {})[trial.seed] = trial
+    for name, arms in by_dataset.items():
+        rates = {}
+        for metric in ("rmse", "nasa_score"):
+            pairs = [[_across(arms, loss, metric, scoring) for loss in arms if loss != "mse"] for scoring in Scoring]
+            units = FEWEST_HEAVY_UNITS if METRICS[metric].heavy_tailed else pairs[1][0].units
+            rates[f"{metric} across folds"] = max(resampling.across_folds(e, 5, DRAWS, random) for e in pairs[0])
+            rates[f"on {units} test units"] = max(resampling.of_test_sets(e, units, 5, DRAWS, random) for e in pairs[1])
+        print(f"  {name}: " + ", ".join(f"{what} {rate:.1%}" for what, rate in rates.items()), flush=True)
 
 
 def coverage(held_out: pl.DataFrame, cap: float | None, series: bool, random: np.random.Generator) -> float:
@@ -52,41 +134,26 @@ def coverage(held_out: pl.DataFrame, cap: float | None, series: bool, random: np
     return float(np.mean(shares))
 
 
-def main() -> None:
-    random = np.random.default_rng(0)
-    with connect(open_store(Store(Path(sys.argv[1]).resolve()))) as database:
-        print(
-            "False alarms at a nominal 5%, worst of mae, huber and soft_asymmetric against mse: "
-            "rulloss (t-test over seeds)"
-        )
-        for dataset in ("FD001", "FD002"):
-            for name, error in ERRORS.items():
-                rows = database.sql(
-                    f"SELECT loss, {error} AS error FROM predictions JOIN ({RUNS}) USING (run_id) WHERE dataset "
-                    f"= '{dataset}' ORDER BY loss, seed, unit"
-                ).pl()
-                by_loss = {
-                    loss: part["error"].to_numpy().reshape(10, -1)
-                    for (loss,), part in rows.group_by("loss")
-                    if loss in ("mse", "mae", "huber", "soft_asymmetric")
-                }
-                baseline = by_loss.pop("mse")
-                worst = {
-                    s: np.max([false_alarms(by_loss[loss] - baseline, s, random) for loss in sorted(by_loss)], 0)
-                    for s in (3, 5, 10)
-                }
-                print(
-                    f"  {dataset}, {name}: "
-                    + "; ".join(f"{s} seeds {ours:.1%} ({plain:.0%})" for s, (ours, plain) in worst.items())
-                )
-        print("Coverage of the 90% interval, for mse with seed 0")
-        described = "SELECT DISTINCT dataset, kind, cap FROM study_datasets"
-        for run_id, dataset, kind, cap in database.sql(
-            f"SELECT min(run_id), dataset, kind, cap FROM ({RUNS}) JOIN ({described}) USING (dataset) WHERE loss "
-            "= 'mse' AND seed = 0 GROUP BY ALL ORDER BY dataset"
-        ).fetchall():
+def intervals(store: Store) -> None:
+    print("Coverage of the 90% prediction interval, for mse with seed 0")
+    chosen = """SELECT max_by(run_id, study_id), dataset, kind, cap
+        FROM results JOIN study_datasets USING (study_id, dataset)
+        WHERE variant = 'default' AND loss = 'mse' AND seed = 0 GROUP BY ALL ORDER BY dataset"""
+    with connect(store) as database:
+        for run_id, dataset, kind, cap in database.sql(chosen).fetchall():
             held_out = database.sql(f"FROM predictions WHERE run_id = '{run_id}' ORDER BY step").pl()
-            print(f"  {dataset}: {coverage(held_out, cap, kind == 'series', random):.1%}")
+            print(f"  {dataset}: {coverage(held_out, cap, kind == 'series', np.random.default_rng(0)):.1%}")
+
+
+def main() -> None:
+    known = {family: partial(simulated, family) for family in SIZES}
+    known |= {each.__name__: each for each in (parts, tails, resampled, intervals)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(known))
+    options = parser.parse_args()
+    for name in options.parts:
+        known[name](open_store(Store(options.store.resolve())))
 
 
 if __name__ == "__main__":

@@ -47,8 +47,7 @@ def main(store: str, data: str, stage: str) -> None:
     timed(
         "ingest 100 units", lambda: rulloss.ingest("fleet", own, name="own", unit="unit", time="cycle", store=store), 4
     )
-    timed("one run of five folds on them", partial(run, datasets="own", losses="mse", seeds=0))
-    timed("predict 100 engines with five folds", partial(rulloss.load("own", store=store).predict, engines), 21)
+    timed("one run on them", partial(run, datasets="own", losses="mse", seeds=0))
 
 
 if __name__ == "__main__":

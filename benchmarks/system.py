@@ -22,9 +22,19 @@ from rulloss.storage import parquet
 from rulloss.storage.store import Store
 
 
+def _settled(store: Path, view: str = "comparisons") -> str:
+    [(settled, count)] = query(
+        store,
+        f"SELECT count(*) FILTER (verdict IN ('better', 'worse', 'same', 'no_gain')), count(verdict) FROM {view} "
+        "WHERE study_id = (SELECT max(study_id) FROM studies)",
+    )
+    return f"{settled} of {count}"
+
+
 def quick(store: Path, data: Path) -> None:
     for what in ("in a new store", "again"):
         print(f"quick, {what}: {measured(store, 'run', 'quick', '--data', data, '--device', 'cpu')}")
+    print(f"  settled: {_settled(store)}")
     print(f"report: {measured(store, 'report')}")
 
 
@@ -33,8 +43,9 @@ def cmapss(store: Path, data: Path) -> None:
     cost = measured(store, "run", "cmapss", "--device", "cpu", "--workers", 2)
     [(training,)] = query(store, "SELECT sum(train_seconds) / 2 FROM results")
     print(f"cmapss: {cost}; {cost.seconds / training:.3f} times its training time over 2 workers ({training:.1f} s)")
+    print(f"  settled: {_settled(store)}, and pooled {_settled(store, 'pooled')}")
     print(
-        "  RMSE with mse:",
+        "  RMSE of a run with mse:",
         query(store, "SELECT dataset, round(rmse_mean, 2) FROM summary WHERE loss = 'mse' ORDER BY ALL"),
     )
 
@@ -57,8 +68,9 @@ def _copy_study(store: Store, study_id: str, copy: int) -> None:
 
 
 def runs(store: Path, _: Path) -> None:
-    """Runs of one epoch, so that what is timed is everything but training."""
-    study = ["run", "--datasets", "simulated-fleet", "--losses", "mse,mae", "--epochs", 1, "--device", "cpu", "--seeds"]
+    """Runs of one fit and epoch, so that what is timed is everything but training."""
+    study = ["run", "--datasets", "simulated-fleet", "--losses", "mse,mae", "--set", "epochs=1,folds=1"]
+    study += ["--device", "cpu", "--seeds"]
     measured(store, *study, 999)
     for count, seeds in ((100, "500-549"), (1000, "0-499")):
         print(f"{count} runs of one epoch: {measured(store, *study, seeds)}")
