@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rich.text import Text
+
 from rulloss.report import terminal
 from rulloss.report.terminal import WARNING, plain_console
 from rulloss.storage.store import DEFAULT_STORE, Store
@@ -30,8 +32,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def comparison(found: "Findings") -> None:
-    for each in terminal.verdicts(found):
-        console.print(each)
+    for each in terminal.verdicts(found, _command()):
+        # A command in a line of text must stay whole.
+        console.print(each, soft_wrap=isinstance(each, Text))
 
 
 def verdicts(store: Store, study_id: str, skip_warnings: int = 0) -> None:

@@ -14,20 +14,33 @@ from rulloss.storage.studies import is_analysed, results, table
 from rulloss.wording import listed, number
 
 
+def _wins(simple: pl.DataFrame, means: dict[str, Any], metrics: list[str], prefix: str) -> list[str]:
+    """Each a phrase."""
+    by_winner = defaultdict[str, list[str]](list)
+    for metric in (METRICS[name] for name in metrics if name in METRICS):
+        column, sign = prefix + metric.name, 1 if metric.better == "lower" else -1
+        if (own := means[f"{column}_mean"]) is not None and simple[column].count():
+            best, value = simple.drop_nulls(column).sort(sign * pl.col(column)).select("baseline", column).row(0)
+            if sign * value < sign * own:
+                by_winner[best].append(f"{metric.title} ({number(value)} against {number(own)})")
+    return [f"The {winner} baseline beats this model on {listed(figures)}" for winner, figures in by_winner.items()]
+
+
 def _of_run(store: Store, study_id: str, run: dict[str, Any]) -> str:
+    """The test figures are of the very model that predicts, and so come first. All are means over its loss's seeds."""
     of_run = {"dataset": run["dataset"], "variant": run["variant"]}
     means = table(store, study_id, "summary").filter(**of_run, loss=run["loss"]).row(0, named=True)
-    simple, wins = table(store, study_id, "baselines").filter(**of_run), defaultdict[str, list[str]](list)
-    for advice in table(store, study_id, "recommendations").filter(**of_run).iter_rows(named=True):
-        winner, figures, name = advice["winning_baseline"], "", advice["metric"]
-        column = CV + name if means.get(f"{CV}{name}_mean") is not None else name
-        if (own := means.get(f"{column}_mean")) is not None and simple[column].count():
-            sign = 1 if METRICS[name].better == "lower" else -1
-            best, value = simple.drop_nulls(column).sort(sign * pl.col(column)).select("baseline", column).row(0)
-            winner, figures = best if sign * value < sign * own else None, f" ({number(value)} against {number(own)})"
-        if winner:
-            wins[winner].append(advice["title"] + figures)
-    return " ".join(f"The {winner} baseline beats this model on {listed(metrics)}." for winner, metrics in wins.items())
+    simple, advice = (table(store, study_id, view).filter(**of_run) for view in ("baselines", "recommendations"))
+    metrics = advice["metric"].to_list()
+    if wins := _wins(simple, means, metrics, ""):
+        return " ".join(f"{each}." for each in wins)
+    if wins := _wins(simple, means, metrics, CV):
+        return " ".join(f"{each} across folds, though not on the test set." for each in wins)
+    # A loss that serves as a metric has no columns.
+    of_costs = advice.filter(~pl.col("metric").is_in(list(METRICS))).drop_nulls("winning_baseline")
+    return " ".join(
+        f"The {w} baseline beats this model on {t}." for w, t in of_costs.select("winning_baseline", "title").rows()
+    )
 
 
 def caution(store: Store, run_id: str, study_ids: Sequence[str]) -> str:

@@ -69,6 +69,6 @@ def reading(path: Path) -> Iterator[bytes]:
         raise Damaged(path) from None
 
 
-def read(path: Path, *columns: str) -> pl.DataFrame:
+def read(path: Path) -> pl.DataFrame:
     with reading(path) as data:
-        return pl.read_parquet(data, columns=list(columns) or None)
+        return pl.read_parquet(data)

@@ -11,12 +11,12 @@ from rulloss.errors import UserError
 from rulloss.records import StudyState
 from rulloss.status import StudyStatus
 from rulloss.storage import reports, studies
-from rulloss.storage.repair import RUN_FILES, lost_results
+from rulloss.storage.repair import FILES_OF_SOME_RUNS, RUN_FILES, lost_results
 from rulloss.storage.store import Store, is_held, locked
 
 _STUDY_FILES = ("study.parquet", "results-*.parquet", "analysis/*.parquet")
 _FORGET = "forget-"
-_RUN_FILES = (*RUN_FILES, "tuning.parquet")
+_RUN_FILES = (*RUN_FILES, *FILES_OF_SOME_RUNS)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from rulloss.storage.store import EMPTY, FORMAT, Damaged, Store
 
 RUN_FILES = ("run.json", "weights.safetensors", "epochs.parquet", "predictions.parquet")
+FILES_OF_SOME_RUNS = ("cv_predictions.parquet", "tuning.parquet")
 
 
 def is_whole(file: Path, thorough: bool = False) -> bool:
@@ -41,7 +42,10 @@ def is_whole(file: Path, thorough: bool = False) -> bool:
 
 def damage_in_run(store: Store, run_id: str, thorough: bool = False) -> Path | None:
     folder = store.run(run_id)
-    files = [*(folder / name for name in RUN_FILES), *folder.glob("tuning.parquet"), *folder.glob("cv_*.parquet")]
+    files = [
+        *(folder / name for name in RUN_FILES),
+        *(file for name in FILES_OF_SOME_RUNS for file in folder.glob(name)),
+    ]
     return next((file for file in files if not is_whole(file, thorough)), None)
 
 

@@ -159,7 +159,7 @@ def load(store: Store, run_id: str) -> RunResult:
     fits = list(map(Fit, about.fold_statuses, epochs, about.learning_rates, about.losses_over_constant))
 
     def predicted(view: str) -> np.ndarray:
-        return parquet.read(folder / f"{view}.parquet", "prediction").to_series().to_numpy(writable=True)
+        return parquet.read(folder / f"{view}.parquet")["prediction"].to_numpy(writable=True)
 
     across = predicted("cv_predictions") if len(fits) > 1 else np.empty(0)
     return RunResult(fits, about.seconds, prediction=predicted("predictions"), cv_prediction=across)

@@ -81,19 +81,18 @@ def _deals(dataset: Dataset, items: Items, splitter: str, holdout: float) -> Dea
     return Deals([split._replace(test=split.test[items.labelled[split.test]]) for split in splits], alike)
 
 
-def _folds(dataset: Dataset, items: Items, preparing: Preparing) -> int:
+def _folds(items: Items, preparing: Preparing) -> int:
+    """Each needs a failed unit. Without test units, or when told to deal folds, one fit is no choice."""
     failed = int(items.labelled[items.of("train")].sum())
-    if preparing.folds > failed:
-        raise UserError(f"{dataset.name} has {failed} failed training units, too few for {preparing.folds} folds.")
-    if not len(items.of("test")) or preparing.splitter == "unit_folds":
-        return preparing.folds if preparing.folds > 1 else FOLDS
-    return preparing.folds or (preparing.most_folds if failed >= preparing.most_folds else 1)
+    if len(items.of("test")) and preparing.splitter != "unit_folds":
+        return min(preparing.folds, failed) if failed >= FOLDS else 1
+    return min(preparing.folds, max(failed, FOLDS)) if preparing.folds > 1 else FOLDS
 
 
 def prepare_fleet(dataset: Dataset, preparing: Preparing) -> Prepared:
     fixed, request, cap = dataset.conventions, dataset.request, dataset.shape.cap
     fleet, items, steps, layout = _units(dataset)
-    items = replace(items, folds=_folds(dataset, items, preparing))
+    items = replace(items, folds=_folds(items, preparing))
     splitter = preparing.splitter or ("unit_folds" if items.folds > 1 else "given")
     deals = _deals(dataset, items, splitter, preparing.holdout)
     stride = preparing.stride or usual_stride(fleet.lengths[items.of("train")])

@@ -165,10 +165,9 @@ class Preparing:
     holdout: float = 0.0
     lead: int = 0
     splitter: str = ""
-    folds: int = 0
+    folds: int = 1
+    """As far as the data allows."""
     stride: int = 0
-    most_folds: int = 1
-    """What the model can afford, where `folds` is left to the dataset."""
 
 
 @dataclass(frozen=True)

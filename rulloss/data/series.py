@@ -14,7 +14,7 @@ from rulloss.data.dataset import INPUT, Dataset
 from rulloss.data.sequences import UNITS_PER_BATCH, Answers, Apply, Cells, Prepared, Preparing, Problem
 from rulloss.data.series_folds import Origin, SharedInputs, blocks, fit_scaler, make_fold, standardised
 from rulloss.data.series_inputs import DAY, WEEK, YEAR, SeriesLayout, expressions, on_grid
-from rulloss.data.splitters import Items, Split, splits_of
+from rulloss.data.splitters import Items, Split, rolling_origins, splits_of
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
 from rulloss.parameters import Settings
@@ -93,32 +93,29 @@ def _periods(split: Split, lead: int) -> list[slice]:
     return [slice(max(0, int(part[0]) - lead), max(0, int(part[-1]) + 1 - lead)) for part in split]
 
 
+def _fault(split: Split, target: ndarray, lead: int) -> str:
+    """Why no fit can be made of it."""
+    periods = _periods(split, lead) if all(map(len, split)) else [slice(0)] * len(split)
+    for period, part in zip(("training", "validation", "test"), periods, strict=True):
+        if np.isfinite(target[part]).sum() < FEWEST_LABELS:
+            return f"has too few values in its {period} period, with a lead of {lead} steps"
+    if np.nanmin(target[periods[0]]) == np.nanmax(target[periods[0]]):
+        return "is constant over its training period, so there is nothing to learn"
+    return ""
+
+
 def _splits(dataset: Dataset, grid: pl.DataFrame, splitter: str, folds: int, lead: int) -> list[Split]:
-    splits, name = splits_of(splitter, _items(dataset, grid, folds), dataset.name), dataset.name
-    _refuse_disorder(splits, splitter, name)
-    target = grid["target"].to_numpy()[lead:]
-    for number, split in reversed(list(enumerate(splits, 1))):
-        periods, whose = _periods(split, lead), "its" if number == len(splits) else f"fit {number}'s"
-        for period, part in zip(("training", "validation", "test"), periods, strict=True):
-            if np.isfinite(target[part]).sum() < FEWEST_LABELS:
-                raise UserError(f"With a lead of {lead} steps, {name} has too few values in {whose} {period} period.")
-        if np.nanmin(target[periods[0]]) == np.nanmax(target[periods[0]]):
-            raise UserError(
-                f"The target of {name} is constant over {whose} training period, so there is nothing to learn."
-            )
+    """An early origin that has too little, in a short series or at a gap, is left out."""
+    items, target = _items(dataset, grid, folds), grid["target"].to_numpy()[lead:]
+    if splitter == "rolling_origins":
+        *early, last = rolling_origins(items)
+        splits = [*(split for split in early if not _fault(split, target, lead)), last]
+    else:
+        _refuse_disorder(splits := splits_of(splitter, items, dataset.name), splitter, dataset.name)
+    for split in splits:
+        if fault := _fault(split, target, lead):
+            raise UserError(f"{dataset.name} {fault}.")
     return splits
-
-
-def _chosen_splits(dataset: Dataset, grid: pl.DataFrame, preparing: Preparing, lead: int) -> tuple[str, list[Split]]:
-    """Left to itself, a series that is too short or has gaps gets as many origins as it can."""
-    folds = preparing.folds or preparing.most_folds
-    splitter = preparing.splitter or ("rolling_origins" if folds > 1 else "given")
-    try:
-        return splitter, _splits(dataset, grid, splitter, folds, lead)
-    except UserError:
-        if preparing.folds or preparing.splitter or folds == 1:
-            raise
-    return _chosen_splits(dataset, grid, replace(preparing, most_folds=folds - 1), lead)
 
 
 def _origins(
@@ -172,7 +169,8 @@ def _constant_rmse(target: ndarray, origin: Origin) -> float:
 
 def prepare_series(dataset: Dataset, preparing: Preparing) -> Prepared:
     grid, lead = on_grid(dataset.rows, dataset.shape.step), preparing.lead or dataset.shape.lead
-    splitter, splits = _chosen_splits(dataset, grid, preparing, lead)
+    splitter = preparing.splitter or ("rolling_origins" if preparing.folds > 1 else "given")
+    splits = _splits(dataset, grid, splitter, preparing.folds, lead)
     table, origins, forecasts = _origins(dataset, grid, splits, lead)
     last, values, cv = origins[-1], grid["target"].to_numpy(), _answers(dataset, grid, forecasts, origins[-1])
     described = [[each.train, each.validation, each.test, each.columns, each.preparation] for each in origins]

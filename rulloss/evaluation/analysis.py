@@ -53,17 +53,17 @@ def _add_group(analysis: Analysis, plan: Plan, group: Group, arms: Arms) -> None
     if group.variant.stressed:
         return
     simple, scoring = _simple_baselines(plan, prepared), Scoring.CROSS if prepared.cv else Scoring.TEST
-    if prepared.constant_validation_rmse is None:
-        skill = recommendations.has_skill(arms, "rmse", simple["constant"]["rmse"].value)
-    else:
-        skill = recommendations.has_skill(arms, "validation_rmse", prepared.constant_validation_rmse)
+    held_out, column, constant = "the test units", "rmse", simple["constant"]["rmse"].value
+    if prepared.constant_validation_rmse is not None:
+        held_out, column, constant = "the validation periods", "validation_rmse", prepared.constant_validation_rmse
+    no_skill = "" if recommendations.has_skill(arms, column, constant) else held_out
     analysis.baselines += group.placed(Baseline(baseline=n, metrics=stored_values(s)) for n, s in simple.items())
     analysis.leans += group.placed(
         distribution.lean(find_loss(loss), prepared, arms) for loss in arms if finished(arms[loss])
     )
     figures = {name: {column: score.value for column, score in scores.items()} for name, scores in simple.items()}
     remedy = partial(remedies.command, plan, group, arms)
-    choice = recommendations.Choice(arms, baseline, _metrics(plan, group), compared, scoring, figures, skill, remedy)
+    choice = recommendations.Choice(arms, baseline, _metrics(plan, group), compared, scoring, figures, no_skill, remedy)
     analysis.recommendations += group.placed(recommendations.recommend_all(choice))
 
 

@@ -56,6 +56,6 @@ def breakdown(epochs: Epochs, status: Status, loss_over_constant: float) -> tupl
     if (worst > MOST).any():
         causes.append(f"a few samples dominating (the worst 1% gave {np.nanmax(worst):.0%} of the gradient)")
     rmse = epochs["rmse"][: when + 1]
-    if not causes and rmse.max() > 3 * np.nanmin(epochs["rmse"]):
+    if not causes and rmse.max() > 3 * np.fmin.reduce(epochs["rmse"]):
         causes.append(f"steps that overshot (the training RMSE reached {rmse.max():.3g})")
     return when, "; ".join(causes) or "no sign in the gradients: it did not learn"

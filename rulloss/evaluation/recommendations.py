@@ -27,7 +27,8 @@ class Choice:
     scoring: Scoring = Scoring.TEST
     simple: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """The figures of each simple baseline."""
-    skill: bool = True
+    no_skill_on: str = ""
+    """The data on which no loss beats a constant, if none does."""
     remedy: Callable[[int], str] = lambda _: ""
     """From the seeds that would help, the command that gives more evidence, if there is one."""
 
@@ -82,7 +83,10 @@ def _keep(choice: Choice, metric: Metric, rows: list[Comparison], advice: Recomm
     remedy = (
         f"To narrow that: {command}" if command else f"More {'seeds' if wanted > seeds else 'data'} would narrow that."
     )
-    words = f"{keep}: no loss is shown to beat it, and none gains more than {most:.1f}% ({best.loss} might). {remedy}"
+    bound = f"none gains more than {most:.1f}% ({best.loss} might)"
+    if most >= 100 and metric.better == "lower":
+        most, bound = 100.0, "no gain is ruled out"
+    words = f"{keep}: no loss is shown to beat it, and {bound}. {remedy}"
     return replace(advice, advice=words, most_gain=most, command=command or None)
 
 
@@ -121,23 +125,39 @@ def _with_losers(advice: Recommendation, rows: list[Comparison]) -> Recommendati
     return replace(advice, advice=words + losers + start + remedy)
 
 
+def _ranked(choice: Choice, metric: Metric, scoring: Scoring) -> dict[str, float]:
+    """The means of the sound losses, the best first."""
+    means = {
+        loss: mean_of(arm, column_of(metric.name, scoring)) for loss, arm in choice.arms.items() if not broken(arm)
+    }
+    known = [(loss, mean) for loss, mean in means.items() if math.isfinite(mean)]
+    return dict(sorted(known, key=lambda pair: pair[1], reverse=metric.better == "higher"))
+
+
+def _winning_baseline(choice: Choice, metric: Metric) -> tuple[str | None, str]:
+    """On the verdicts' evidence, or else on the test set, whose figures are of the model that `predict` uses."""
+    sign = 1 if metric.better == "lower" else -1
+    for scoring in dict.fromkeys([choice.scoring, Scoring.TEST]):
+        best = next(iter(_ranked(choice, metric, scoring).values()), math.nan)
+        simple = {name: figures[column_of(metric.name, scoring)] for name, figures in choice.simple.items()}
+        if winners := [name for name in simple if sign * simple[name] < sign * best]:
+            winner = min(winners, key=lambda name: sign * simple[name])
+            where = "" if scoring == choice.scoring else " on the test set"
+            figures = f"{number(simple[winner])}, against {number(best)} for the best loss"
+            return winner, f"The {winner} baseline wins{where}: {figures}. "
+    return None, ""
+
+
 def recommend(choice: Choice, metric: Metric) -> Recommendation:
-    sign, column = 1 if metric.better == "lower" else -1, column_of(metric.name, choice.scoring)
-    means = {loss: sign * mean_of(arm, column) for loss, arm in choice.arms.items() if not broken(arm)}
-    ranked = sorted((loss for loss in means if math.isfinite(means[loss])), key=means.__getitem__)
-    rows = [row for row in choice.comparisons if row.metric == metric.name]
-    advice = _with_losers(_advice(choice, metric, rows, ranked), rows)
-    simple = {name: sign * figures[column] for name, figures in choice.simple.items()}
-    winner = min(
-        (name for name in simple if ranked and simple[name] < means[ranked[0]]), key=simple.__getitem__, default=None
-    )
-    if not choice.skill:
-        words = "No loss beats a constant on held-out data: there is no skill to compare, and no loss to recommend."
+    winner, wins = _winning_baseline(choice, metric)
+    if choice.no_skill_on:
+        words = (
+            f"No loss beats a constant on {choice.no_skill_on}: there is no skill to compare, and no loss to recommend."
+        )
         return Recommendation(metric=metric.name, title=metric.title, loss=None, winning_baseline=winner, advice=words)
-    if winner is None:
-        return advice
-    wins = f"{number(sign * simple[winner])}, against {number(sign * means[ranked[0]])} for the best loss"
-    return replace(advice, winning_baseline=winner, advice=f"The {winner} baseline wins: {wins}. {advice.advice}")
+    rows = [row for row in choice.comparisons if row.metric == metric.name]
+    advice = _with_losers(_advice(choice, metric, rows, list(_ranked(choice, metric, choice.scoring))), rows)
+    return replace(advice, winning_baseline=winner, advice=wins + advice.advice)
 
 
 def recommend_all(choice: Choice) -> list[Recommendation]:

@@ -32,7 +32,8 @@ def command(plan: Plan, group: Group, arms: Arms, wanted: int) -> str:
         return ""
     if not (words := plan.study.called_as):
         [(name, value)] = changes.items()
-        return f'rulloss.run(..., seeds="{value}")' if name == "seeds" else f"rulloss.run(..., {name}={value})"
+        unset = ", minutes=None" if "minutes" in plan.study.options else ""
+        return f'rulloss.run(..., seeds="{value}"{unset})' if name == "seeds" else f"rulloss.run(..., {name}={value})"
     options = {
         name: value for name, value in plan.study.options.items() if not (name == "minutes" and "seeds" in changes)
     }

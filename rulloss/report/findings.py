@@ -9,7 +9,7 @@ from rulloss.scoring.metrics import METRICS
 from rulloss.status import Status
 
 MAX_DRAWN_SECTIONS, MAX_DRAWN_SEEDS, MAX_DRAWN_BREAKS, MAX_POINTS = 12, 10, 6, 2000
-ACROSS_FOLDS = "single fits, on all that each did not train on"
+ACROSS_FOLDS = "single fits, on all that each did not train on (for a fleet, within 1.2 caps of failure)"
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def _pooled_grids(found: "Findings") -> Iterator[RenderableType]:
         yield grid(["loss", *map(metric_title, part["metric"].unique(maintain_order=True))], rows)
 
 
-def verdicts(found: "Findings") -> Iterator[RenderableType]:
+def verdicts(found: "Findings", program: str = "rulloss") -> Iterator[RenderableType]:
     """What changed, and then for each dataset and variant a short table and the recommendation."""
     from rulloss.report.findings import advice
 
@@ -90,7 +90,9 @@ def verdicts(found: "Findings") -> Iterator[RenderableType]:
         yield Text(f"\n{printable(title)}", "bold")
         yield from _verdict_grid(found.of(dataset=dataset, variant=variant))
         for term, text in points:
-            yield Text.assemble((f"{printable(term)}: ", "bold"), printable(text))
+            yield Text.assemble(
+                (f"{printable(term)}: ", "bold"), printable(text.replace(": rulloss run", f": {program} run"))
+            )
     if len(sections) > MAX_SECTIONS:
         yield Text(f"\nThe report has {len(sections) - MAX_SECTIONS} more.")
     yield from _pooled_grids(found)

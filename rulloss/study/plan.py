@@ -218,9 +218,12 @@ class _Grid:
             f"{name} is a {self.datasets[name].kind}, so these, made for RUL, are left out: {', '.join(out)}."
             for name, out in self.left_out.items()
         ]
+        for (name, how), prepared in self.prepared.items():
+            if not how.splitter and prepared.problem.folds < how.folds:
+                notes.append(f"{name} has enough data for {prepared.problem.folds} of the {how.folds} fits of a run.")
         if min(len(set(self.study.seeds_of(part))) for part in self.study.parts) < FEWEST_SEEDS:
             notes.append(f"A verdict needs at least {FEWEST_SEEDS} seeds, such as --seeds 0-4.")
-        return notes
+        return list(dict.fromkeys(notes))
 
 
 def _judged_metrics(study: Study, groups: Iterable[Group]) -> list[Metric]:

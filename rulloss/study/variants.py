@@ -140,13 +140,9 @@ def choices_of(variant: Variant) -> Choices:
 def preparing_of(variant: Variant) -> Preparing:
     """Only the default model is cheap enough for folds, and has a stride that suits it, without being asked."""
     choices, causal = choices_of(variant), variant.model.name == Choices.model
-    stride, most_folds = (
-        int(_stated(variant).get("stride", 0 if causal else 1)),
-        FOLDS if causal and not variant.cell else 1,
-    )
-    return Preparing(
-        variant.model.features, choices.holdout, choices.lead, choices.splitter, choices.folds, stride, most_folds
-    )
+    stride = int(_stated(variant).get("stride", 0 if causal else 1))
+    folds = choices.folds or (FOLDS if causal and not variant.cell else 1)
+    return Preparing(variant.model.features, choices.holdout, choices.lead, choices.splitter, folds, stride)
 
 
 def data_defaults(variant: Variant, prepared: Prepared) -> Settings:

@@ -64,7 +64,7 @@ def test_every_run_is_in_every_view_and_its_metrics_follow_from_its_predictions(
     assert query(store, "SELECT status, trained, reused FROM studies ORDER BY study_id LIMIT 1") == [
         ("completed", 15, 0)
     ]
-    assert query(store, "SELECT count(DISTINCT run_id), count(*) FROM epochs") == [(15, 90)]
+    assert query(store, "SELECT count(DISTINCT run_id), count(*) FROM epochs") == [(15, 15 * 5 * 6)]
     again = "SELECT run_id, sqrt(avg((prediction - truth) ^ 2)) AS again FROM predictions GROUP BY ALL"
     [(runs, gap)] = query(
         store,
@@ -218,5 +218,5 @@ def test_the_quick_commands_load_neither_torch_nor_prefect(first, arguments):
 def test_mse_reaches_its_limits_on_real_data(env, store, real_data):
     rulloss(env, "run", "--datasets", "FD001,omni", "--losses", "mse", "--data", real_data)
     rmse = dict(query(store, "SELECT dataset, rmse_mean FROM summary UNION SELECT baseline, rmse FROM baselines"))
-    assert rmse["FD001"] <= 10.2
+    assert rmse["FD001"] <= 9.75
     assert rmse["omni"] <= rmse["ridge"]

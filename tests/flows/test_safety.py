@@ -182,7 +182,8 @@ def test_two_studies_write_at_once_while_a_client_holds_the_catalog(env, store, 
         def both_ended():
             runs = {row[0] for row in reader.sql("SELECT run_id FROM results").fetchall()}
             whole = (
-                "SELECT run_id FROM epochs GROUP BY ALL HAVING count(*) = 3 INTERSECT SELECT run_id FROM predictions"
+                "SELECT run_id FROM epochs GROUP BY ALL HAVING count(*) = 5 * 3 "
+                "INTERSECT SELECT run_id FROM predictions INTERSECT SELECT run_id FROM cv_predictions"
             )
             assert runs <= {row[0] for row in reader.sql(whole).fetchall()}
             reader.sql("FROM studies, datasets").fetchall()

@@ -117,3 +117,15 @@ def test_every_published_claim_is_stated():
     assert [claim.id for claim in published_claims()] == [f"A{n}" for n in range(1, 12)] + [
         f"B{n}" for n in range(1, 9)
     ]
+
+
+def test_a_claim_is_judged_on_the_test_set_and_beside_that_on_all_units():
+    claims = [LOWER.model_dump(), LOWER.model_dump() | {"id": "Y", "metric": "nasa_score"}]
+    tables = analysed(small_fleet(), losses=["mse", "mae"], seeds="0-2", claims=claims, settings={"epochs": 5})
+    (mse, mae), (of_rmse, of_score) = tables["summary"], tables["claims"]
+    assert of_rmse["measured"] == pytest.approx(100 * (mae["rmse_mean"] / mse["rmse_mean"] - 1))
+    assert of_rmse["cv_measured"] == pytest.approx(100 * (mae["cv_rmse_mean"] / mse["cv_rmse_mean"] - 1))
+    assert of_rmse["cv_low"] < of_rmse["cv_measured"] < of_rmse["cv_high"]
+    assert of_rmse["setting"].endswith("the mean of 5 fits")
+    assert (of_score["verdict"], of_score["low"], of_score["cv_low"] is None) == ("undecided", None, False)
+    assert "3,000 test units" in of_score["note"]

@@ -70,7 +70,7 @@ def test_five_origins_score_the_last_seventy_percent_and_the_last_is_the_given_s
         (without_test_units(small_fleet()), {"settings": {"folds": 1}}, 5),
         (without_test_units(small_fleet()), {"settings": {"model": "lstm"}}, 5),
         (simulation.series("wind", 0, hours=2000), {}, 5),
-        (simulation.series("wind", 0, hours=2000), {"settings": {"lead": 600}}, 1),
+        (simulation.series("wind", 0, hours=2000), {"settings": {"lead": 600}}, 4),
     ],
 )
 def test_the_number_of_fits(dataset, study, folds):
@@ -78,17 +78,17 @@ def test_the_number_of_fits(dataset, study, folds):
     assert group.settings["folds"] == group.prepared.problem.folds == folds
 
 
-@pytest.mark.parametrize(
-    ("dataset", "settings", "message"),
-    [
-        (small_fleet(units=4), {"folds": 5}, "4 failed training units, too few for 5 folds"),
-        (small_fleet(), {"folds": 21}, "from 1 to 20"),
-        (simulation.series("wind", 0, hours=2000), {"lead": 600, "folds": 5}, "too few values in fit 1's training"),
-    ],
-)
-def test_folds_that_the_data_cannot_give_are_refused(dataset, settings, message):
-    with pytest.raises(rulloss.UserError, match=message):
-        plan_of(dataset, settings=settings)
+def test_fits_that_the_data_cannot_give_are_left_out_with_a_note():
+    assert plan_of(small_fleet(units=6), seeds="0-2", settings={"folds": 10}).notes == [
+        "fleet has enough data for 6 of the 10 fits of a run."
+    ]
+    series = simulation.series("wind", 0, hours=2000)
+    in_gap = pl.int_range(pl.len()).is_between(480, 900)
+    plan = plan_of(replace(series, rows=series.rows.with_columns(pl.when(~in_gap).then("target"))), seeds="0-2")
+    assert plan.notes == ["wind has enough data for 3 of the 5 fits of a run."]
+    assert [each[0] for each in plan.runs[0].group.prepared.tested(0)] == [1100, 1350, 1600]
+    with pytest.raises(rulloss.UserError, match="from 1 to 20"):
+        plan_of(series, settings={"folds": 21})
 
 
 def test_a_fleets_stored_figures_follow_from_its_stored_predictions(store):
