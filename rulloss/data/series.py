@@ -22,7 +22,8 @@ from rulloss.parameters import Settings
 SD_IN_CYCLES, OPTIMISER_STEPS = 41, 300
 FEWEST_LABELS = 10
 RECIPE: Settings = {"keep": "best"}
-CAUSAL: Settings = {"blocks": 2}
+STRIDED_STEPS, LONGEST_STRIDE = 15_000, 4
+"""The stride leaves the training period at least that many steps."""
 ROWS_AT_ONCE = 8192
 
 
@@ -167,6 +168,12 @@ def _constant_rmse(target: ndarray, origin: Origin) -> float:
     return float(np.sqrt(np.nanmean(np.square(target[origin.validation] - origin.baselines["constant"][0]))))
 
 
+def _causal_defaults(steps: int, lead: int, epochs: int) -> Settings:
+    """The stride is no longer than the lead, since a short lead needs the latest steps."""
+    stride = int(np.clip(min(steps // STRIDED_STEPS, lead), 1, LONGEST_STRIDE))
+    return {"blocks": 2, "stride": stride, "epochs": round(epochs * (1 + (stride - 1) / 6))}
+
+
 def prepare_series(dataset: Dataset, preparing: Preparing) -> Prepared:
     grid, lead = on_grid(dataset.rows, dataset.shape.step), preparing.lead or dataset.shape.lead
     splitter = preparing.splitter or ("rolling_origins" if preparing.folds > 1 else "given")
@@ -188,7 +195,7 @@ def prepare_series(dataset: Dataset, preparing: Preparing) -> Prepared:
         target_unit=dataset.conventions.target_unit or f"units of {dataset.request.target or 'the target'}",
         training_targets=trained[np.isfinite(trained)],
         defaults=RECIPE | {"epochs": epochs},
-        causal_defaults=CAUSAL,
+        causal_defaults=_causal_defaults(len(trained), lead, epochs),
         resolved={"lead": lead, "splitter": splitter, "folds": len(origins)},
         series=values,
         constant_validation_rmse=float(np.mean([_constant_rmse(table.target, origin) for origin in origins])),

@@ -104,8 +104,8 @@ def test_predict_on_nasas_own_test_data_gives_the_stored_predictions(released, t
 
     wind = rulloss.load("omni", store=store)
     hours = rulloss.sql("FROM omni WHERE time BETWEEN '2011-01-01' AND '2021-08-30 23:00'", store=store)
-    # But for the first three, where the stored run had not read the steps before the test period.
-    both = stored(wind)[3:].join(wind.predict(hours, every_step=True), left_on="timestamp", right_on="time")
+    # But for the first three strides, where the stored run had not read the steps before the test period.
+    both = stored(wind)[3 * 4 :].join(wind.predict(hours, every_step=True), left_on="timestamp", right_on="time")
     assert len(both) > 18_000
     assert (both["prediction"] - both["prediction_right"]).abs().max() < 0.01
     assert wind.predict(hours)["time"].dt.strftime("%F").unique().to_list() == ["2021-08-31"]
