@@ -11,7 +11,7 @@ from rulloss.storage.schema import VIEWS
 from rulloss.storage.store import Store
 from rulloss.storage.views import comments, literal
 
-LEFT_OUT = ("trajectories",)
+LEFT_OUT = ("trajectories", "cv_predictions")
 
 
 def _copy_views(draft: Path, database: Database) -> None:

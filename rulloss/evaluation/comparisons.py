@@ -1,11 +1,11 @@
 """Paired comparisons with a baseline, and their verdicts."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rulloss.evaluation.pairing import paired, scoring_of, seeds_of, too_few_for_a_tail
 from rulloss.evaluation.trials import Arm, Arms, broken, finished
-from rulloss.records import Comparison
+from rulloss.records import Comparison, Judged
 from rulloss.scoring import inference
 from rulloss.scoring.inference import ALPHA, FEWEST_SEEDS, Estimate
 from rulloss.scoring.metrics import Metric
@@ -58,13 +58,6 @@ class Measured:
         return too_few_for_a_tail(self.units, self.scoring) if metric.heavy_tailed else ""
 
 
-@dataclass(frozen=True)
-class Ruling:
-    p_adjusted: float
-    verdict: Verdict | None
-    note: str = ""
-
-
 def _what_would_decide(each: Measured) -> str:
     difference = each.difference
     alone = "shown on its own, but not after correcting for the other contrasts; " if difference.p < ALPHA else ""
@@ -76,19 +69,29 @@ def _what_would_decide(each: Measured) -> str:
     return f"{alone}about {needed} seeds would narrow it to the margin"
 
 
-def rulings(measured: list[Measured], metric: Metric) -> list[Ruling]:
-    """With Holm's correction over them all."""
+def _judged(each: Measured, metric: Metric, p_adjusted: float) -> Judged:
     if metric.better == "neither":
-        return [Ruling(math.nan, None)] * len(measured)
+        verdict, note = None, ""
+    elif note := each.obstacle(metric):
+        verdict = Verdict.UNSTABLE if each.broken_runs(0) else Verdict.UNDECIDED
+    else:
+        verdict = inference.verdict(each.difference, p_adjusted, each.margin, metric.better == "lower")
+        note = _what_would_decide(each) if verdict == Verdict.UNDECIDED else ""
+    return Judged(
+        low=each.difference.low,
+        high=each.difference.high,
+        p_adjusted=p_adjusted,
+        verdict=verdict,
+        seeds=each.seeds,
+        note=note,
+        scoring=each.scoring,
+    )
 
-    def ruling(each: Measured, p: float) -> Ruling:
-        if obstacle := each.obstacle(metric):
-            return Ruling(p, Verdict.UNSTABLE if each.broken_runs(0) else Verdict.UNDECIDED, obstacle)
-        verdict = inference.verdict(each.difference, p, each.margin, metric.better == "lower")
-        return Ruling(p, verdict, _what_would_decide(each) if verdict == Verdict.UNDECIDED else "")
 
-    adjusted = inference.holm([math.nan if each.obstacle(metric) else each.difference.p for each in measured])
-    return list(map(ruling, measured, adjusted))
+def rulings(measured: list[Measured], metric: Metric) -> list[Judged]:
+    """With Holm's correction over them all."""
+    p = [math.nan if metric.better == "neither" or each.obstacle(metric) else each.difference.p for each in measured]
+    return [_judged(each, metric, adjusted) for each, adjusted in zip(measured, inference.holm(p), strict=True)]
 
 
 def _unlike_means(arms: tuple[Arm, Arm]) -> str:
@@ -130,13 +133,7 @@ def family(contrasts: list[Contrast], metric: Metric, margin: float, neighbours:
                 value=value,
                 baseline_value=base,
                 difference=each.difference.mean,
-                low=each.difference.low,
-                high=each.difference.high,
-                p_adjusted=ruling.p_adjusted,
-                verdict=ruling.verdict,
-                seeds=each.seeds,
-                note="; ".join(filter(None, notes)),
-                scoring=each.scoring,
+                **vars(replace(ruling, note="; ".join(filter(None, notes)))),
                 seeds_worth=each.difference.seeds_worth(each.margin) if math.isfinite(ruling.p_adjusted) else 0,
             )
         )

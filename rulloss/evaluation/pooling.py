@@ -43,13 +43,7 @@ def _of_variant(plan: Plan, pool: str, members: Trials) -> Iterator[Pooled]:
                 baseline=baseline,
                 metric=metric.name,
                 difference=each.difference.mean,
-                low=each.difference.low,
-                high=each.difference.high,
-                p_adjusted=ruling.p_adjusted,
-                verdict=ruling.verdict,
-                seeds=each.seeds,
-                note=ruling.note,
-                scoring=each.scoring,
+                **vars(ruling),
             )
 
 
