@@ -35,7 +35,7 @@ from rulloss.storage.store import Store
 from rulloss.study.definition import load_study
 from rulloss.study.plan import make_plan
 
-DRAWS, SPLITS, PARTS, PARTITIONS = 400, 100, 4, 3
+DRAWS, SPLITS, PARTS, PARTITIONS = 400, 100, 4, 8
 SIZES = {"fitting": (40, 10), "checking": (100, 12)}
 """Studies of each world, and their seeds."""
 
