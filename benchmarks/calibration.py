@@ -7,9 +7,10 @@ the folder STORE-replicates.
 """
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -77,21 +78,27 @@ def _across(arms: Arms, loss: str, metric: str, scoring: Scoring = Scoring.CROSS
     return paired([arms[loss], arms["mse"]], metric, scoring, False, METRICS[metric].heavy_tailed)
 
 
+def _gaps(found: list[Estimate]) -> Iterator[Estimate]:
+    """Between each two parts that share no engine."""
+    for start in range(0, len(found), PARTS):
+        for one, other in combinations(found[start : start + PARTS], 2):
+            mirrored = replace(other.spread, skewness=-other.spread.skewness)
+            yield Estimate.of(one.mean - other.mean, of_sum([one.spread, mirrored]))
+
+
 def parts(store: Store) -> None:
-    """Disjoint parts of one fleet have one truth, so an alarm is any difference that is shown between two of them."""
+    """Disjoint parts of one fleet have one truth. Their mean stands for it, and no two of them should differ."""
     for name in ("FD002", "FD004"):
         studies = replicates(_kept_in(store, name), partial(_part, store, name), PARTS * PARTITIONS, 5)
-        for metric in metrics_of(studies[0]):
-            gaps = []
-            for loss in LOSSES[1:]:
-                found = [_across(arms, loss, metric.name).difference() for arms in studies]
-                for start in range(0, len(found), PARTS):
-                    for one, other in combinations(found[start : start + PARTS], 2):
-                        mirrored = replace(other.spread, skewness=-other.spread.skewness)
-                        gaps.append(Estimate.of(one.mean - other.mean, of_sum([one.spread, mirrored])))
+        for metric, loss in product(metrics_of(studies[0]), LOSSES[1:]):
+            found = [_across(arms, loss, metric.name).difference() for arms in studies]
+            gaps, truth = list(_gaps(found)), np.mean([each.mean for each in found])
             scatter = np.sqrt(np.mean([each.mean**2 / each.spread.total for each in gaps]))
-            alarms = sum(each.p < ALPHA for each in gaps)
-            print(f"{name}, {metric.name}: {alarms} of {len(gaps)} pairs differ; scatter {scatter:.2f} standard errors")
+            print(
+                f"{name}, {loss} on {metric.name}: {sum(not e.low < truth < e.high for e in found)} of {len(found)} "
+                f"intervals miss, {sum(each.p < ALPHA for each in gaps)} of {len(gaps)} pairs differ; "
+                f"scatter {scatter:.2f} standard errors"
+            )
 
 
 def tails(_: Store) -> None:
