@@ -80,7 +80,11 @@ class Service:
         if is_held(turn):
             get_run_logger().info("Waiting for the study that is running.")
         with locked(turn):
-            return conduct(Order(study, open_store(self.store), self.places, DaskMachines(**self.compute), reuse))
+            study_id = conduct(Order(study, open_store(self.store), self.places, DaskMachines(**self.compute), reuse))
+        if threading.current_thread() is threading.main_thread():
+            # All that is left is to record the run's end, and a Ctrl-C in that would print a traceback.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return study_id
 
 
 def _attended() -> Service:

@@ -250,5 +250,5 @@ def test_an_omniweb_page_is_read_by_its_labels(store, tmp_path):
 
 def test_the_benchmarks_reading_of_fd002_gives_the_inputs_of_a_study(real_data, store):
     stored = ingest(store, "cmapss", real_data, subset="FD002")
-    ours = prepare_fleet(SOURCES["cmapss"].for_study(stored, "FD002"), Preparing()).problem.fold(0)
+    ours = prepare_fleet(SOURCES["cmapss"].for_study(stored, "FD002"), Preparing(folds=5)).problem.fold(0)
     assert np.array_equal(nasa.problem(real_data, "FD002")[0].fold(0).test.inputs, ours.test.inputs)

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import duckdb
 import polars as pl
@@ -14,8 +15,12 @@ from rulloss.storage.catalog import connect, open_store
 from rulloss.storage.schema import VIEWS
 from rulloss.storage.sources.source import Reading, read_source
 from rulloss.storage.store import Store
-from tests.helpers import blocks, old_store, plan_of, query
+from tests.helpers import blocks, executed, old_store, plan_of, query, small_fleet
 from tests.reference import DOCS
+
+ALL_QUERIES = blocks(DOCS / "sql.md", "sql")
+QUERIES = [sql for sql in ALL_QUERIES if "FROM pooled" not in sql]
+"""The old store has one dataset, and so no pool."""
 
 
 @pytest.fixture(scope="module")
@@ -41,15 +46,24 @@ def test_its_reports_can_be_written_and_its_models_still_predict(old, capsys):
     )
 
 
-@pytest.mark.parametrize("sql", blocks(DOCS / "sql.md", "sql"), ids=lambda sql: sql[7:30])
+@pytest.mark.parametrize("sql", QUERIES, ids=lambda sql: sql[7:30])
 def test_the_queries_of_the_docs_give_rows(old, sql):
     assert query(old, sql)
+
+
+def test_the_docs_query_of_a_pool_gives_its_contrasts(store):
+    one, other = (replace(small_fleet(seed=seed), name=f"site{seed}", request=Request("fleet")) for seed in (1, 2))
+    datasets.save(store, other)
+    names = ["site1", "site2"]
+    executed(store, one, datasets=names, pools={"sites": names}, losses=["mse", "mae"], settings={"epochs": 2})
+    [sql] = set(ALL_QUERIES) - set(QUERIES)
+    assert {row[:3] for row in query(store, sql)} == {("sites", "mae", each) for each in ("rmse", "mae", "nasa_score")}
 
 
 def test_an_export_stands_alone_with_its_comments(old, tmp_path):
     assert main(["export", str(tmp_path / "it's.duckdb"), "--store", str(old.root)]) == 0
     with duckdb.connect(tmp_path / "it's.duckdb", config={"enable_external_access": False}) as database:
-        assert all(database.sql(sql).fetchall() for sql in blocks(DOCS / "sql.md", "sql"))
+        assert all(database.sql(sql).fetchall() for sql in QUERIES)
     assert main(["export", str(tmp_path / "it's.duckdb"), "--store", str(old.root)]) == 2
 
 
