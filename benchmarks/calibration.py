@@ -133,7 +133,7 @@ def coverage(held_out: pl.DataFrame, cap: float | None, series: bool, random: np
     for _ in range(1 if series else SPLITS):
         half = pl.col("unit").is_in((units if series else random.permutation(units))[: len(units) // 2].tolist())
         inside = (
-            with_interval(held_out.filter(~half), held_out.filter(half), 0.9, cap)
+            with_interval(held_out.filter(~half), held_out.filter(half), 0.9, None if series else 0, cap)
             .group_by("unit")
             .agg(pl.col("truth").is_between("low", "high").mean())
         )

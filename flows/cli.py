@@ -251,6 +251,9 @@ def predict(
     rename: Renames = (),
     date_format: str = "",
     decimal: str = "",
+    missing: tuple[str, ...] = (),
+    sheet: tuple[str, ...] = (),
+    where: tuple[str, ...] = (),
     plugin: PluginFiles = (),
     store: StoreDir = DEFAULT_STORE,
 ) -> None:
@@ -264,6 +267,9 @@ def predict(
         every_step: Predict at every step of the file.
         date_format: For ambiguous dates, as in ingest.
         decimal: For ambiguous numbers, as in ingest.
+        missing: Further words or numbers that stand for a missing value.
+        sheet: The sheets to read, if not those of the ingest.
+        where: The rows to read, as COLUMN=VALUE, if not those of the ingest.
     """
     from rulloss.engine.predictor import find_predictor
     from rulloss.flows.console import errors
@@ -284,6 +290,9 @@ def predict(
             rename=split_commas(rename),
             date_format=date_format,
             decimal=decimal,
+            missing=split_commas(missing),
+            sheet=sheet,
+            where=where,
         )
     if not predictor.run_id.startswith(model):
         errors.print(printable(f"Model: {predictor}"))

@@ -11,6 +11,8 @@ from rulloss.parameters import split_commas
 from rulloss.storage.store import DEFAULT_STORE
 
 app = App("ingest", help="Read data into the store.")
+_WHOLE = ("sheet", "where")
+"""The options whose values may hold a comma."""
 
 
 @Parameter(name="*")
@@ -20,14 +22,16 @@ class Own:
 
     Args:
         name: The dataset's name. Ingesting under a name again replaces that dataset.
-        time: The time column, or several from year to hour.
+        time: The time column, or several from the year or date to the clock.
         exclude: Columns that are not inputs.
-        keep: Inputs that look like the target, but really are known in time.
-        duplicates: For repeated times whose rows disagree.
-        date_format: For ambiguous dates, such as %d/%m/%Y; or serial for a spreadsheet's days, or number.
+        keep: Columns to take as they are, though they look like the target or seem to hold fill values.
+        duplicates: For rows of one time, or of one step of a series, that disagree.
+        date_format: The time's spelling, such as %d/%m/%Y; or serial for a spreadsheet's days, unix, or number.
         decimal: For ambiguous numbers: the decimal mark, a point or a comma.
-        missing: Words that stand for a missing value, such as ERR.
+        missing: Words or numbers that stand for a missing value, such as ERR, or COLUMN=VALUE for one column.
         moving_window: The file is meant to drop its oldest rows, or whole units, so the nightly run accepts that.
+        sheet: The sheet of a workbook to read. Several are read as one table.
+        where: Read only the rows with COLUMN=VALUE. Values for one column are alternatives.
     """
 
     name: str
@@ -40,6 +44,8 @@ class Own:
     decimal: str = ""
     missing: tuple[str, ...] = ()
     moving_window: bool = False
+    sheet: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
 
 
 def _ingest(
@@ -53,7 +59,7 @@ def _ingest(
     from rulloss.storage.store import Store
 
     (store := Store(store_dir.resolve())).exists()
-    lists = {name: split_commas(value) for name, value in options.items() if isinstance(value, tuple)}
+    lists = {name: split_commas(v) for name, v in options.items() if isinstance(v, tuple) and name not in _WHOLE}
     request, _ = request_of(kind, path, **options | lists)
     staged = Staged(request, Reading(store, Places.checked(data, offline)))
     with flow_session(store, "rulloss.flows.ingest") as flows:

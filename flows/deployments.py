@@ -191,6 +191,12 @@ def ingest(
     exclude: str = "",
     duplicates: Literal["refuse", "first", "last", "mean"] = "refuse",
     moving_window: bool = False,
+    sheet: str = "",
+    where: str = "",
+    missing: str = "",
+    keep: str = "",
+    date_format: str = "",
+    decimal: str = "",
 ) -> None:
     """Read data into the store. `rulloss ingest` has further options.
 
@@ -207,10 +213,18 @@ def ingest(
         exclude: Columns that are not inputs, with commas between them.
         duplicates: What to do with repeated times whose rows disagree.
         moving_window: Your file is meant to drop its oldest rows, or whole units, so the nightly run accepts that.
+        sheet: The sheet of a workbook to read, or several with commas between them.
+        where: Read only the rows with COLUMN=VALUE.
+        missing: Words or numbers that stand for a missing value, with commas between them.
+        keep: Columns to take as they are, though they look like the target or seem to hold fill values.
+        date_format: The time's spelling, such as %d/%m/%Y, if it is ambiguous.
+        decimal: The decimal mark, a point or a comma, if numbers are ambiguous.
     """
     service = _attended()
     fields = {"name": name, "time": time, "unit": unit, "rul": rul, "failed": failed, "test": test, "target": target}
     fields |= {"exclude": exclude, "duplicates": "" if duplicates == "refuse" else duplicates}
+    fields |= {"sheet": sheet, "where": where, "missing": missing, "keep": keep}
+    fields |= {"date_format": date_format, "decimal": decimal}
     # The form has the fields of every kind.
     options = {key: value for key, value in (fields | {"moving_window": moving_window}).items() if key in OPTIONS[kind]}
     request, _ = request_of(kind, path or None, **options)

@@ -1,5 +1,6 @@
 """Mistakes that the user can mend."""
 
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -19,6 +20,11 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
     guess = f" Did you mean '{by_case[close[0]]}'?" if close else ""
     choices = f" Choose from: {', '.join(names[:60])}." if names else " There is none to choose from."
     return UserError(f"Unknown {what} '{name}'.{guess}{choices}")
+
+
+def option(name: str, value: object) -> str:
+    """As it is typed in a shell, for a message that advises it."""
+    return f"--{name}{'=' if str(value).startswith('-') else ' '}{shlex.quote(str(value))}"
 
 
 class RunsFailed(Exception):

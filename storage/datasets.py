@@ -8,11 +8,10 @@ from typing import Any
 import polars as pl
 
 from rulloss.data.dataset import Dataset, Request, Shape
-from rulloss.storage import parquet
+from rulloss.data.steps import as_stamps
+from rulloss.storage import first_release, parquet
 from rulloss.storage.store import Damaged, Store
 
-TIME_AS_TIMESTAMP = (pl.col("time") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
-"""A dated dataset's time is in seconds since 1970."""
 _OWN_COLUMNS = {"cmapss": ["subset"], "omni": [], "records": ["dataset", "timestamp"]}
 
 
@@ -34,7 +33,7 @@ def described(about: dict[str, Any], rows: pl.DataFrame) -> Dataset:
     def tuples(fields: dict[str, Any]) -> dict[str, Any]:
         return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
-    source, shape = Request(**tuples(about["request"])), Shape(**tuples(about["shape"]))
+    source, shape = Request(**tuples(about["request"])), Shape(**tuples(first_release.shape_of(about)))
     return Dataset(
         about["dataset"], about["table"], about["kind"], rows, source, about["source"], about["checksum"], shape
     )
@@ -50,7 +49,7 @@ def save(store: Store, dataset: Dataset) -> None:
     if dataset.table == "cmapss":
         rows = rows.with_columns(subset=pl.lit(dataset.name))
     elif dataset.table == "records":
-        timestamp = TIME_AS_TIMESTAMP if dataset.shape.dated else None
+        timestamp = as_stamps(pl.col("time")) if dataset.shape.dated else None
         rows = rows.with_columns(dataset=pl.lit(dataset.name), timestamp=timestamp)
     with store.writing(store.root / "data" / dataset.table / f"{dataset.name}.parquet") as file:
         parquet.write(file, parquet.frame(dataset.table, rows), {"rulloss": json.dumps(about)})

@@ -59,6 +59,8 @@ def _lost_values(stored: Dataset, old: pl.DataFrame, new: pl.DataFrame, keys: li
 
 def refuse_losses(stored: Dataset, fresh: Dataset) -> None:
     """Both are long tables. New rows, units and columns are welcome, and so are revised values."""
+    if (fresh.shape.dated, fresh.shape.time_unit) != (stored.shape.dated, stored.shape.time_unit):
+        raise Doubtful(f"The times of {fresh.origin} are now read in another unit. If that is right, ingest it again.")
     if fresh.checksum == stored.checksum:
         return
     old, new = stored.rows, fresh.rows

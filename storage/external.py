@@ -10,9 +10,10 @@ from rulloss.evaluation import external
 from rulloss.records import StudyState
 from rulloss.report.findings import Findings
 from rulloss.storage import parquet, studies
+from rulloss.storage.readers.cells import key
 from rulloss.storage.readers.files import one_file
 from rulloss.storage.readers.numbers import Numbers
-from rulloss.storage.readers.tables import key, read_table
+from rulloss.storage.readers.tables import read_table
 
 
 def findings_of(

@@ -2,13 +2,13 @@
 
 import ast
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rulloss.data.dataset import INPUT, Dataset
 from rulloss.data.series_inputs import SPANS
+from rulloss.data.steps import MONTH, MONTHS, YEAR
 from rulloss.fingerprint import digest, statements_behind
 
 _SDS_IN_RANGE = 3
@@ -44,6 +44,15 @@ def ranges_of(preparation: dict[str, Any], dataset: Dataset) -> dict[str, list[f
     return {name: [float(low[place]), float(high[place])] for name, place in places.items() if not columns[name]}
 
 
-def with_shape(dataset: Dataset) -> Dataset:
-    """Its runs on OMNI do not say that their times are dates."""
-    return replace(dataset, shape=replace(dataset.shape, dated=True)) if dataset.table == "omni" else dataset
+def shape_of(about: dict[str, Any]) -> dict[str, Any]:
+    """It does not say that OMNI's times are dates, and it knows a month only by its mean length."""
+    shape = about["shape"]
+    monthly = about["kind"] == "series" and shape["dated"] and shape["step"] in (MONTH, YEAR / 4, YEAR)
+    return {"every": MONTHS if monthly else "", **shape, "dated": shape["dated"] or about["table"] == "omni"}
+
+
+def with_settings(preparation: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """Its series were neither moved nor bounded."""
+    if dataset.kind != "series":
+        return preparation
+    return preparation | {"layout": preparation["layout"] | {"every": dataset.shape.every}, "offset": 0, "floor": None}

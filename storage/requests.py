@@ -1,6 +1,7 @@
 """From the options of an ingest, as a command, a form or Python gives them, to a request."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
@@ -13,7 +14,19 @@ from rulloss.errors import UserError, unknown
 from rulloss.parameters import split_commas
 from rulloss.storage.readers.files import Given, as_given
 
-_OWN = ("name", "time", "exclude", "keep", "rename", "duplicates", "date_format", "decimal", "missing", "moving_window")
+_OWN: tuple[str, ...] = (
+    "name",
+    "time",
+    "exclude",
+    "keep",
+    "rename",
+    "duplicates",
+    "date_format",
+    "decimal",
+    "missing",
+    "moving_window",
+)
+_OWN += ("sheet", "where")
 OPTIONS = {
     "cmapss": ("subset", "split", "name"),
     "omni": ("speed_column",),
@@ -27,7 +40,8 @@ _DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Request)
 def several(value: Any) -> tuple[str, ...]:
     """Text is split at commas. A list is not, so that a column's name can hold one."""
     if isinstance(value, dict):
-        return tuple(f"{old}={new}" for old, new in value.items())
+        lists = {name: own if isinstance(own, list | tuple | set) else [own] for name, own in value.items()}
+        return tuple(f"{name}={each}" for name, own in lists.items() for each in own)
     return (
         tuple(map(str, value))
         if isinstance(value, Iterable) and not isinstance(value, str)
@@ -41,12 +55,16 @@ def _steps(values: tuple[str, ...]) -> tuple[int, ...]:
     return tuple(map(int, values))
 
 
-def _accepted(name: str, value: Any) -> Any:
+def accepted(name: str, value: Any) -> Any:
     if name in ("lead", "season"):
         steps = _steps(several(value) if name == "season" else (str(value),))
         return steps if name == "season" else steps[0]
     if name in _CHOICES and value not in _CHOICES[name]:
         raise unknown(f"value of {name}", str(value), _CHOICES[name])
+    if name == "where":
+        # A value may hold commas, so one parts conditions only where another begins.
+        conditions = [value] if isinstance(value, str) else several(value)
+        return tuple(each for text in conditions for each in re.split(r",(?=[^,=]+=)", text))
     if isinstance(_DEFAULTS[name], tuple):
         return several(value)
     try:
@@ -69,10 +87,10 @@ def request_of(kind: str, data: Any, /, **options: Any) -> tuple[Request, dict[s
         raise unknown(f"option of a {kind}'s ingest", min(strangers), OPTIONS[kind])
     named = {"path": data, "test": options.pop("test", None)}
     given = {name: as_given(each) for name, each in named.items() if each is not None}
-    accepted = {name: _accepted(name, value) for name, value in options.items()}
+    values = {name: accepted(name, value) for name, value in options.items()}
     if any(isinstance(each, pl.DataFrame) for each in given.values()):
-        return Request(kind, **accepted), given
+        return Request(kind, **values), given
     # Absolute, so that the nightly run finds the file; but not resolved, since a link may be moved to a new export.
     paths = {name: os.fspath(each.absolute()) for name, each in given.items() if isinstance(each, Path)}
-    accepted.update(paths)
-    return Request(kind, **accepted), {}
+    values.update(paths)
+    return Request(kind, **values), {}

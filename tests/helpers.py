@@ -1,5 +1,6 @@
 """Small studies and files for tests."""
 
+import io
 import re
 import tempfile
 import zipfile
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import xlsxwriter
 
 from rulloss.data import simulation
 from rulloss.engine import pipeline
@@ -127,6 +129,23 @@ def series_table(hours=900, seed=0):
     time = np.datetime64("2021-01-01", "us") + hour * np.timedelta64(1, "h")
     load = 50 + 10 * np.sin(2 * np.pi * hour / 24) + random.normal(0, 2, hours)
     return pl.DataFrame({"when": time, "load": load.round(2), "wind": random.gamma(2, 2, hours).round(1)})
+
+
+FLEET = {"kind": "fleet", "name": "pumps", "unit": "pump", "time": ("hour",), "rul": "rul"}
+SERIES = {"kind": "series", "name": "grid", "time": ("when",), "target": "load"}
+"""The options that those two tables are ingested with."""
+
+
+def with_cell(table, column, text, row=5):
+    return table.with_columns(table[column].cast(pl.String).scatter(row, text))
+
+
+def workbook(headers=None, **sheets):
+    """The bytes of an xlsx file."""
+    with xlsxwriter.Workbook(data := io.BytesIO()) as book:
+        for (name, table), header in zip(sheets.items(), headers or [True] * len(sheets), strict=True):
+            table.write_excel(book, name, include_header=header)
+    return data.getvalue()
 
 
 def cmapss_text(lengths, seed=0):

@@ -38,6 +38,8 @@ class Request:
     decimal: str = ""
     missing: tuple[str, ...] = ()
     moving_window: bool = False
+    sheet: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
 
     @property
     def columns(self) -> list[str]:
@@ -53,13 +55,18 @@ class Shape:
     step: float = 1.0
     """The usual time between rows: seconds if dated, else the time column's own unit."""
     time_unit: str = ""
-    """For a dated fleet, the unit of RUL."""
+    """For a fleet timed by dates or elapsed times, the unit of RUL."""
     cap: float = 0.0
     lead: int = 1
     seasons: tuple[int, ...] = ()
+    every: str = ""
+    """For a series whose steps are a calendar's, as in `Step`."""
 
 
 SECONDS_IN = {"days": 86_400.0, "hours": 3_600.0, "minutes": 60.0, "seconds": 1.0, "": 1.0}
+"""The units of a fleet's RUL. Those after the plain number's are used only if a RUL column counts in them."""
+SECONDS_IN |= {"business days": 120_960.0, "weeks": 604_800.0, "months": 2_629_746.0}
+SECONDS_IN |= {"quarters": 3 * SECONDS_IN["months"], "years": 12 * SECONDS_IN["months"]}
 
 
 @dataclass(frozen=True)

@@ -194,6 +194,8 @@ class Prepared:
     series: ndarray | None = None
     """A series' target over the whole period, for describing it."""
     constant_validation_rmse: float | None = None
+    restore: Callable[[int, ndarray], ndarray] = lambda _, prediction: prediction
+    """From a fit's number and its output to its prediction."""
 
     @cached_property
     def fits_averaged(self) -> int:
@@ -201,7 +203,8 @@ class Prepared:
 
     def predictions(self, seed: int, by_fit: list[ndarray]) -> tuple[ndarray, ndarray]:
         """For the steps of `answers`, as the mean of the fits that predict each, and for those of `cv`."""
-        tested, by_fit = self.tested(seed), list(map(self.problem.bounded, by_fit))
+        tested = self.tested(seed)
+        by_fit = [self.problem.bounded(self.restore(fit, output)) for fit, output in enumerate(by_fit)]
         places, wanted = np.concatenate(tested), self.answers.rows
         mean = np.bincount(places, np.concatenate(by_fit))[wanted] / np.bincount(places)[wanted]
         if self.cv is None:

@@ -13,8 +13,9 @@ from rulloss.data.columns import categories_of
 from rulloss.data.dataset import INPUT, Dataset
 from rulloss.data.sequences import UNITS_PER_BATCH, Answers, Apply, Cells, Prepared, Preparing, Problem
 from rulloss.data.series_folds import Origin, SharedInputs, blocks, fit_scaler, make_fold, standardised
-from rulloss.data.series_inputs import DAY, WEEK, YEAR, SeriesLayout, expressions, on_grid
+from rulloss.data.series_inputs import SeriesLayout, expressions, on_grid
 from rulloss.data.splitters import Items, Split, rolling_origins, splits_of
+from rulloss.data.steps import DAY, WEEK, YEAR, Step
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
 from rulloss.parameters import Settings
@@ -25,6 +26,8 @@ RECIPE: Settings = {"keep": "best"}
 STRIDED_STEPS, LONGEST_STRIDE = 15_000, 4
 """The stride leaves the training period at least that many steps."""
 ROWS_AT_ONCE = 8192
+FARTHEST_LEVEL = 1000
+"""In standard deviations. Single precision would blur a target that lies further from 0, so that is moved to there."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def _layout(dataset: Dataset, training: pl.DataFrame, lead: int) -> SeriesLayout
     inputs = categories_of(training, tuple(name for name in shape.inputs if training[INPUT + name].count()))
     block = fixed.block or int(np.clip(len(training) // 100, 16, 256))
     return SeriesLayout(
-        inputs, shape.step, lead, list(shape.seasons), list(fixed.around), fixed.smoothing, calendar, block
+        inputs, shape.step, lead, list(shape.seasons), list(fixed.around), fixed.smoothing, calendar, block, shape.every
     )
 
 
@@ -119,6 +122,11 @@ def _splits(dataset: Dataset, grid: pl.DataFrame, splitter: str, folds: int, lea
     return splits
 
 
+def _offset(known: ndarray) -> float:
+    reach = FARTHEST_LEVEL * known.std()
+    return float(known.mean() - np.clip(known.mean(), -reach, reach))
+
+
 def _origins(
     dataset: Dataset, grid: pl.DataFrame, splits: list[Split], lead: int
 ) -> tuple[SharedInputs, list[Origin], list[_Forecasts]]:
@@ -127,13 +135,15 @@ def _origins(
     named = {name: column for layout in layouts for name, column in expressions(layout).items()}
     raw, target = grid.select(**named).to_numpy()[:-lead], grid["target"].to_numpy()[lead:]
     table, origins, forecasts = SharedInputs.of(raw, target), [], []
+    floor = None if (grid["target"][: splits[-1].test[0]] < 0).any() else 0.0
     for split, layout in zip(splits, layouts, strict=True):
         train, validation, test = _periods(split, lead)
         columns, known = list(map(list(named).index, expressions(layout))), target[train][np.isfinite(target[train])]
         scaler = fit_scaler([raw[train, column] for column in columns])
         baselines = _naive(grid, layout, known.mean())
-        baselines["ridge"] = _ridge(table.inputs(slice(test.stop), columns, scaler), target, train, validation)
-        preparation, scale = {"layout": asdict(layout), "scaler": scaler}, float(known.std()) / SD_IN_CYCLES
+        ridge = _ridge(table.inputs(slice(test.stop), columns, scaler), target, train, validation)
+        baselines["ridge"], scale = np.clip(ridge, floor, None), float(known.std()) / SD_IN_CYCLES
+        preparation = {"layout": asdict(layout), "scaler": scaler, "offset": _offset(known), "floor": floor}
         trained = {name: values[train] for name, values in baselines.items()}
         origins.append(Origin(train, validation, test, columns, preparation, scale, trained))
         tested = {name: values[test].copy() for name, values in baselines.items()}
@@ -174,8 +184,14 @@ def _causal_defaults(steps: int, lead: int, epochs: int) -> Settings:
     return {"blocks": 2, "stride": stride, "epochs": round(epochs * (1 + (stride - 1) / 6))}
 
 
+def _restored(prediction: ndarray, preparation: dict[str, Any]) -> ndarray:
+    """From a fit's output to a forecast."""
+    return (prediction + preparation["offset"]).clip(preparation["floor"])
+
+
 def prepare_series(dataset: Dataset, preparing: Preparing) -> Prepared:
-    grid, lead = on_grid(dataset.rows, dataset.shape.step), preparing.lead or dataset.shape.lead
+    grid = on_grid(dataset.rows, Step(dataset.shape.step, dataset.shape.every))
+    lead = preparing.lead or dataset.shape.lead
     splitter = preparing.splitter or ("rolling_origins" if preparing.folds > 1 else "given")
     splits = _splits(dataset, grid, splitter, preparing.folds, lead)
     table, origins, forecasts = _origins(dataset, grid, splits, lead)
@@ -198,6 +214,7 @@ def prepare_series(dataset: Dataset, preparing: Preparing) -> Prepared:
         causal_defaults=_causal_defaults(len(trained), lead, epochs),
         resolved={"lead": lead, "splitter": splitter, "folds": len(origins)},
         series=values,
+        restore=lambda fit, prediction: _restored(prediction, origins[fit].preparation),
         constant_validation_rmse=float(np.mean([_constant_rmse(table.target, origin) for origin in origins])),
     )
 
@@ -207,12 +224,14 @@ def predict_series(
 ) -> pl.DataFrame:
     """The steps after the last row, or a forecast from every step, by the latest fit. Each has the time it is for."""
     layout = SeriesLayout(**preparations[-1]["layout"])
-    grid = on_grid(rows, layout.step)
-    if len(grid) < (needed := layout.lead + 2 * max(layout.seasons, default=0)):
+    grid = on_grid(rows, step := Step(layout.step, layout.every))
+    scaler = preparations[-1]["scaler"]
+    if len(grid) < (needed := series_inputs.history_needed(layout, np.greater(scaler["high"], scaler["low"]))):
         raise UserError(
             f"This model looks {needed:,} steps back, and the file spans {len(grid):,}. Give it a longer history."
         )
-    inputs = standardised(series_inputs.raw_inputs(grid, layout), preparations[-1]["scaler"])
+    inputs = standardised(series_inputs.raw_inputs(grid, layout), scaler)
     prediction = apply(len(preparations) - 1, inputs, np.array([len(inputs)]), True)
-    steps = pl.DataFrame({"time": grid["time"] + layout.lead * layout.step, "prediction": prediction})
+    times = step.stamps(rows["time"].to_numpy(), layout.lead)[layout.lead :]
+    steps = pl.DataFrame({"time": times, "prediction": _restored(prediction, preparations[-1])})
     return steps if every_step else steps.tail(layout.lead)

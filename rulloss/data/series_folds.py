@@ -78,9 +78,11 @@ def make_fold(table: SharedInputs, origins: list[Origin], index: int, _: int) ->
     )
     # Only training needs batches. Elsewhere the model reads one unbroken history, as it will in service.
     lengths = blocks(len(train), origin.preparation["layout"]["block"])
+    offset = origin.preparation["offset"]
+    baselines = {name: values - offset for name, values in origin.baselines.items()}
     return Fold(
-        Sequences(train, table.target[origin.train], lengths, origin.baselines),
-        Sequences(validation, table.target[origin.validation], np.array([len(validation)])),
+        Sequences(train, table.target[origin.train] - offset, lengths, baselines),
+        Sequences(validation, table.target[origin.validation] - offset, np.array([len(validation)])),
         Sequences(test, np.full(len(test), np.nan), np.array([len(test)])),
         origin.preparation,
         origin.scale,

@@ -1,15 +1,16 @@
 """The inputs of a forecast. Row t holds what is known at step t, for the target at step t + lead."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy import ndarray
 
 from rulloss.data.columns import encoded
+from rulloss.data.steps import Step
 
 SPANS = (1, 6, 24, 96)
-DAY, WEEK, YEAR = 86_400, 7 * 86_400, 365.2425 * 86_400
 
 
 @dataclass(frozen=True)
@@ -26,15 +27,17 @@ class SeriesLayout:
     calendar: list[float]
     """The periods, in seconds, that get two harmonics."""
     block: int
+    every: str = ""
+    """As in `Step`."""
 
 
-def on_grid(rows: pl.DataFrame, step: float) -> pl.DataFrame:
-    """One row for every step from the first to the last."""
-    start = rows["time"][0]
-    placed = rows.with_columns(((pl.col("time") - start) / step).round().cast(pl.Int64).alias("place")).drop("time")
-    grid = pl.DataFrame({"place": np.arange(placed["place"][-1] + 1)})
+def on_grid(rows: pl.DataFrame, step: Step) -> pl.DataFrame:
+    """One row for every step from the first to the last. `even` is its time if all steps were of one length."""
+    times = rows["time"].to_numpy()
+    grid = pl.DataFrame({"time": step.stamps(times)}).with_columns(place=pl.int_range(pl.len()))
+    placed = rows.drop("time").with_columns(place=step.places(times))
     return grid.join(placed, on="place", how="left", maintain_order="left").with_columns(
-        time=start + pl.col("place") * step
+        even=step.even_start(times[0]) + pl.col("place") * step.size
     )
 
 
@@ -48,10 +51,9 @@ def seasons_back(season: int, lead: int) -> int:
     return -lead % season
 
 
-def expressions(layout: SeriesLayout) -> dict[str, pl.Expr]:
-    """Each input, under a name that says how it is made."""
+def _inputs(layout: SeriesLayout) -> dict[tuple[Any, ...], pl.Expr]:
     target = pl.col("target").forward_fill()
-    columns: dict[tuple[object, ...], pl.Expr] = {}
+    columns: dict[tuple[Any, ...], pl.Expr] = {}
     for name, categories in layout.inputs.items():
         for category, column in zip(categories or [""], encoded(name, categories), strict=True):
             for span in SPANS[::2] if categories else SPANS:
@@ -64,10 +66,21 @@ def expressions(layout: SeriesLayout) -> dict[str, pl.Expr]:
                 shifted = smooth.shift(max(0, back - offset - layout.smoothing // 2))
                 columns["season", place, back, offset] = shifted
     for period in layout.calendar:
-        angle = (pl.col("time") + layout.lead * layout.step) % period * (2 * np.pi / period)
+        angle = (pl.col("even") + layout.lead * layout.step) % period * (2 * np.pi / period)
         for place, wave in enumerate([angle.sin(), angle.cos(), (2 * angle).sin(), (2 * angle).cos()]):
             columns["calendar", period, place] = wave
-    return {repr(key): column for key, column in columns.items()}
+    return columns
+
+
+def expressions(layout: SeriesLayout) -> dict[str, pl.Expr]:
+    """Each input, under a name that says how it is made."""
+    return {repr(key): column for key, column in _inputs(layout).items()}
+
+
+def history_needed(layout: SeriesLayout, varied: ndarray) -> int:
+    """In steps. `varied` says of each input whether it did in training, which one from further back can't have."""
+    backs = (key[2] for key, used in zip(_inputs(layout), varied, strict=True) if used and key[0] == "season")
+    return layout.lead + max(backs, default=0) + 1
 
 
 def raw_inputs(grid: pl.DataFrame, layout: SeriesLayout) -> ndarray:

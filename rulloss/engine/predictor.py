@@ -14,17 +14,18 @@ import numpy as np
 import polars as pl
 from torch import Tensor
 
-from rulloss.data import guard
+from rulloss.data import fills, guard
 from rulloss.data.dataset import INPUT, Dataset
 from rulloss.data.guard import Seen
 from rulloss.data.kinds import kind_of
+from rulloss.data.steps import as_stamps
 from rulloss.errors import UserError, unknown
 from rulloss.models.model import MODELS, Model
 from rulloss.scoring.intervals import with_interval
 from rulloss.status import Status
 from rulloss.storage import cautions, datasets, first_release, parquet, repair, runs, studies
 from rulloss.storage.readers.files import as_given, name_of
-from rulloss.storage.requests import several
+from rulloss.storage.requests import accepted
 from rulloss.storage.runs import RunFile
 from rulloss.storage.sources.source import SOURCES
 from rulloss.storage.store import Store
@@ -112,6 +113,9 @@ class Predictor:
         rename: Any = (),
         date_format: str = "",
         decimal: str = "",
+        missing: Any = (),
+        sheet: Any = (),
+        where: Any = (),
     ) -> pl.DataFrame:
         """Each unit's RUL at its last row, or a series' steps after its last row, with an interval at that level.
 
@@ -124,17 +128,21 @@ class Predictor:
                 f"The model {self._model.name} has changed since it was trained, or a value that it uses has."
             )
         about, given, dataset = self._about, as_given(data), _dataset_of(self._about)
-        options = {"rename": several(rename), "date_format": date_format, "decimal": decimal}
+        named = {"rename": rename, "date_format": date_format, "decimal": decimal, "missing": missing}
+        options = {name: accepted(name, v) for name, v in (named | {"sheet": sheet, "where": where}).items() if v}
         inputs = about.preparations[-1]["layout"]["inputs"]
         rows = SOURCES[dataset.request.kind].new_records(given, dataset, inputs, options)
-        guard.refuse_unlike(rows, Seen(**about.seen or {}), dataset, name_of(given))
+        seen = Seen(**about.seen or {})
+        guard.refuse_unlike(rows := fills.blanked_beyond(rows, seen.ranges), seen, dataset, name_of(given))
         if self._lives is not None:
             guard.refuse_cut_lives(rows, self._lives, dataset.shape.step, name_of(given))
         steps = kind_of(dataset).predict(rows, about.preparations, self._apply, every_step)
         if dataset.shape.dated:
-            steps = steps.with_columns(datasets.TIME_AS_TIMESTAMP)
-        steps = with_interval(steps, self._held_out, level, about.cap)
-        return steps.with_columns(pl.col("prediction", "low", "high").round_sig_figs(7))
+            steps = steps.with_columns(as_stamps(pl.col("time")))
+        last = about.preparations[-1]
+        steps = with_interval(steps, self._held_out, level, last.get("floor", 0), about.cap)
+        # Further digits are single precision's noise, unless the target is far from 0.
+        return steps.with_columns(pl.col("prediction", "low", "high").round_sig_figs(15 if last.get("offset") else 7))
 
     def save(self, folder: str | os.PathLike[str], /) -> Path:
         """To a new folder, or over a model saved before. It gets no code, no pickle, no unit's id and no path."""
@@ -181,8 +189,9 @@ def from_folder(folder: Path) -> Predictor:
 
 def _completed(store: Store, about: RunFile) -> RunFile:
     """A run of the first release, with what later ones store."""
-    dataset = first_release.with_shape(_dataset_of(about))
-    about, now = replace(about, dataset=datasets.describe(dataset)), datasets.load_if_whole(store, dataset.name)
+    dataset = _dataset_of(about)
+    preparations = [first_release.with_settings(each, dataset) for each in about.preparations]
+    about, now = replace(about, preparations=preparations), datasets.load_if_whole(store, dataset.name)
     if now and (now.checksum, now.request) == (dataset.checksum, dataset.request):
         with suppress(UserError):
             return replace(about, seen=asdict(guard.seen_in(SOURCES[now.request.kind].for_study(now, now.name))))

@@ -9,7 +9,9 @@ from numpy import ndarray
 STEPS_PER_BAND, MOST_BANDS = 45, 4
 
 
-def with_interval(predictions: pl.DataFrame, held_out: pl.DataFrame, level: float, cap: float | None) -> pl.DataFrame:
+def with_interval(
+    predictions: pl.DataFrame, held_out: pl.DataFrame, level: float, floor: float | None, cap: float | None
+) -> pl.DataFrame:
     """Split-conformal limits within bands of the predicted value, since errors shrink as a failure nears.
 
     `held_out` has unit, truth and prediction. Steps of one unit err together, so each unit counts as one observation.
@@ -36,6 +38,4 @@ def with_interval(predictions: pl.DataFrame, held_out: pl.DataFrame, level: floa
     value = predictions["prediction"].to_numpy()
     low, high = (value[:, None] + limits[np.searchsorted(edges, value)]).T
     low, high = np.minimum(low, value), np.maximum(high, value)
-    return predictions.with_columns(
-        low=low if cap is None else low.clip(0, cap), high=high if cap is None else high.clip(0, cap)
-    )
+    return predictions.with_columns(low=low.clip(floor, cap), high=high.clip(floor, cap))

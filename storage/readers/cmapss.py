@@ -12,9 +12,11 @@ import polars as pl
 from rulloss.data.dataset import Dataset, Request
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
+from rulloss.storage.readers.cells import Table, key
 from rulloss.storage.readers.files import File, checksum, files_at
 from rulloss.storage.readers.numbers import Numbers
-from rulloss.storage.readers.tables import Table, key, read_table
+from rulloss.storage.readers.records import ranges
+from rulloss.storage.readers.tables import read_table
 
 COLUMNS = ["unit", "cycle", *(f"setting_{n}" for n in (1, 2, 3)), *(f"sensor_{n}" for n in range(1, 22))]
 NASA = {
@@ -193,6 +195,7 @@ def _dataset(name: str, parts: list[_Part], request: Request, origin: str, store
         f"{split}: {units} engines, {size:,} rows" + ("" if known else ", with no RUL yet")
         for split, units, size, known in counts.rows()
     )
+    notes += tuple(ranges(rows.select(COLUMNS[2:]).to_dict())) if request.name else ()
     return Dataset(name, "cmapss", "fleet", rows, request, origin, checksum(*(p.checksum for p in parts)), notes=notes)
 
 

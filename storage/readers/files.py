@@ -49,6 +49,10 @@ class File:
     def suffix(self) -> str:
         return PurePosixPath(self.name).suffix.lower()
 
+    @property
+    def is_workbook(self) -> bool:
+        return self.suffix in (".xlsx", ".xlsm", ".xls", ".ods")
+
     def read(self) -> bytes:
         with _unpacking(self.path.name), self.open() as raw:
             stream = raw if self.name == self.path.name else gzip.GzipFile(fileobj=raw)

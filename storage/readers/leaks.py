@@ -1,15 +1,18 @@
 """Inputs that are the target in disguise. A model given one looks perfect and predicts nothing."""
 
+import math
+
 import numpy as np
 import polars as pl
 
 from rulloss.data.dataset import INPUT
-from rulloss.errors import UserError
-from rulloss.storage.readers.records import MAX_CATEGORIES
-from rulloss.storage.readers.tables import key
+from rulloss.errors import UserError, option
+from rulloss.storage.readers.cells import key
+from rulloss.storage.readers.failures import countdown
+from rulloss.storage.readers.numbers import MAX_CATEGORIES
 
 SAME, _ROWS, _LEADS = 0.999, 200_000, 200
-FEWEST_MARKS = 3
+FEWEST_MARKS, CHANCE = 3, 0.02
 
 
 def _alike(x: np.ndarray, y: np.ndarray) -> bool:
@@ -31,9 +34,25 @@ def _refuse(found: dict[str, str], file: str, keep: tuple[str, ...], hint: str =
         what = "; ".join(f"'{name}' {why}" for name, why in found.items())
         raise UserError(
             f"{file} has inputs that give the target away: {what}. "
-            f"Leave them out with --exclude {','.join(found)}{hint}. "
+            f"Leave them out with {option('exclude', ','.join(found))}{hint}. "
             "If they really are known at the time of each row, say so with --keep."
         )
+
+
+def _tells_outcome(values: pl.Series, failed: pl.Series) -> bool:
+    """For one value of each unit: do all on one side share one that the other side lacks, beyond chance?"""
+    sides = values.filter(failed).unique(), values.filter(~failed).unique()
+    apart = pl.concat(sides).n_unique() == sum(map(len, sides)) and 1 in map(len, sides)
+    return apart and math.comb(len(failed), min(3, int(failed.sum()), int((~failed).sum()))) > 1 / CHANCE
+
+
+def _ages(failed: pl.DataFrame, time_per_unit: float) -> list[tuple[np.ndarray, float]]:
+    """The time, and each column that counts up with it. Each comes with what it rises by as the RUL falls by 1."""
+    names = [column.name for column in failed if column.name.startswith(INPUT) and column.dtype == pl.Float64]
+    sample = failed.head(2000).with_columns(-pl.col(names))
+    rates = {name: countdown(sample, name) for name in names}
+    own = [(failed[name].to_numpy(), time_per_unit / rate) for name, rate in rates.items() if np.isfinite(rate)]
+    return [(failed["time"].to_numpy(), time_per_unit), *own]
 
 
 def refuse_fleet_leaks(
@@ -42,8 +61,26 @@ def refuse_fleet_leaks(
     age = (pl.col("time") - pl.col("time").first().over("unit")) / time_per_unit
     failed = rows.with_columns(age=age).drop_nulls("target").head(_ROWS)
     rul, life = failed["target"].to_numpy(), (failed["target"] + failed["age"]).to_numpy()
+    first, units = (
+        failed["unit"].is_first_distinct().to_numpy(),
+        rows.filter(pl.col("unit") != pl.col("unit").shift(-1, fill_value="")),
+    )
+
+    def is_age_at_failure(values: np.ndarray) -> bool:
+        """Where records start at different ages. It must follow the end of life more closely than their start."""
+        for age, rise in _ages(failed, time_per_unit):
+            known = first & np.isfinite(values + age)
+            if _alike(values, end := age + rise * rul):
+                with np.errstate(all="ignore"):
+                    to_start, to_end = np.abs(np.corrcoef([values[known], age[known], end[known]])[0, 1:])
+                if not to_start >= to_end:
+                    return True
+        return False
 
     def why(column: pl.Series) -> str:
+        of_units = not (column.ne_missing(column.shift()).to_numpy() & ~first).any()
+        if of_units and _tells_outcome(units[column.name], units["target"].is_not_null()):
+            return "says whether each unit failed"
         if column.n_unique() <= MAX_CATEGORIES:
             levels = failed.group_by(column.name).agg(pl.col("target").max(), pl.len())
             if len(levels.filter(pl.col("target") == 0, pl.col("len") >= FEWEST_MARKS).drop_nulls()):
@@ -56,7 +93,9 @@ def refuse_fleet_leaks(
             return "follows from the RUL"
         if _alike(values, rul / np.maximum(life, 1e-300)):
             return "is the share of life used"
-        return "is each unit's length of life" if _alike(values, life) else ""
+        return (
+            "is each unit's length of life" if _alike(values, life) or (of_units and is_age_at_failure(values)) else ""
+        )
 
     _refuse({name: why(failed[INPUT + name]) for name in inputs}, file, keep, ", or name the true RUL with --rul")
 

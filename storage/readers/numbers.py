@@ -2,119 +2,153 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from rulloss.errors import UserError
-from rulloss.storage.readers.tables import Table
+from rulloss.data import fills
+from rulloss.errors import UserError, option
+from rulloss.storage.readers import spellings
+from rulloss.storage.readers.cells import Table, as_text, key
 
-MOSTLY = 0.8
+MOSTLY, MAX_CATEGORIES = 0.8, 20
 _MISSING = ["-", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "None", "#N/A"]
 _MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
-_SAMPLE = 2000
+_SAMPLE, _FEW = 2000, 3
 _STYLES = {".": ",", ",": "."}
 """Each decimal mark, with the mark between thousands that goes with it."""
+_NEGATIVES = {"−": "-", r"^([^\d(]*)\(([^()]*\d[^()]*)\)([^\d)]*)$": "-${1}${2}${3}", r"^([\d.,' ]*\d)-$": "-${1}"}
+_AFFIXES = {
+    r"^-?([^A-Za-z\d+\-.,<>≤≥]+)": r"^(-?)[^A-Za-z\d+\-.,]+",
+    r"\d(\s*[^\d\s.,][^\d]*)$": r"(\d)\s*[^\d\s.,][^\d]*$",
+}
+"""What finds a currency sign or a unit, and what removes it."""
 
 
-def _known(cells: pl.Series) -> pl.Series:
-    """Only among numbers do these words mean a missing value. In text, "None" may be a category."""
-    return cells.set(cells.is_in(_MISSING).fill_null(False), None) if cells.dtype == pl.String else cells
+def is_mostly(cells: pl.Series, pattern: str) -> bool:
+    sample = as_text(cells.gather_every(len(cells) // _SAMPLE + 1))
+    return sample.str.contains(pattern).sum() >= MOSTLY * max(1, len(sample))
+
+
+def _without(cells: pl.Series, words: list[str]) -> pl.Series:
+    return cells.set(cells.is_in(words).fill_null(False), None) if words and cells.dtype == pl.String else cells
 
 
 def _bare(cells: pl.Series) -> pl.Series:
-    """Without a currency sign or a unit that every value shares."""
-    cells = cells.str.normalize("NFKC").str.replace("−", "-", literal=True)
-    for affix, rest in (
-        (r"^-?([^A-Za-z\d+\-.,]+)", r"^(-?)[^A-Za-z\d+\-.,]+"),
-        (r"\d(\s*[^\d\s.,][^\d]*)$", r"(\d)\s*[^\d\s.,][^\d]*$"),
-    ):
-        found = cells.drop_nulls().str.extract(affix)
+    """With a minus for an accountant's brackets, and without a currency sign or a unit that every value shares."""
+    cells = cells.str.normalize("NFKC")
+    for pattern, replacement in _NEGATIVES.items():
+        cells = cells.str.replace(pattern, replacement)
+    for affix, rest in _AFFIXES.items():
+        found = cells.drop_nulls().str.extract(affix).str.strip_chars()
         if found.n_unique() == 1 and not found.has_nulls():
             cells = cells.str.replace(rest, "${1}")
     return cells
 
 
 def _in_style(cells: pl.Series, decimal: str) -> pl.Series:
-    group = f"[{_STYLES[decimal]} ']"
-    pattern = rf"^[+-]?(\d*|[1-9]\d{{0,2}}({group}\d{{3}})+)({re.escape(decimal)}\d*)?([eE][+-]?\d+)?$"
+    group = f"[{_STYLES[decimal]} '’]"  # noqa: RUF001
+    pattern = rf"^[+-]?(\d*|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})({re.escape(decimal)}\d*)?([eE][+-]?\d+)?$"
     plain = cells.str.replace_all(group, "").str.replace(decimal, ".", literal=True)
     return plain.cast(pl.Float64, strict=False).set(~cells.str.contains(pattern).fill_null(False), None)
 
 
 class Numbers:
-    """A table's columns as numbers. Its decimal mark is the one that some of its values leave no doubt about."""
+    """A table's columns as numbers. `missing` and `decimal` are those options."""
 
-    def __init__(self, table: Table, decimal: str = "") -> None:
+    def __init__(self, table: Table, decimal: str = "", missing: Iterable[str] = ()) -> None:
         if decimal not in ("", *_STYLES):
             raise UserError(f"--decimal takes '.' or ',', not '{decimal}'.")
         self.table, self.decimal = table, decimal
-        if not decimal:
-            samples = [
-                _known(column.drop_nulls().head(_SAMPLE)).drop_nulls()
-                for column in table.cells
-                if column.dtype == pl.String
-            ]
-            cells = list(map(_bare, samples)) if any(each.str.contains(",").any() for each in samples) else []
-            counts = [(len(each), *(_in_style(each, mark).count() for mark in _STYLES)) for each in cells]
-            lead = sum(point - comma for size, point, comma in counts if max(point, comma) >= MOSTLY * size)
-            self.decimal = "" if not lead else "." if lead > 0 else ","
+        self._missing = [
+            each.partition("=") if table.find(each.partition("=")[0]) and "=" in each else ("", "", each)
+            for each in missing
+        ]
+
+    def _words(self, name: str) -> list[str]:
+        return [word for column, _, word in self._missing if key(column) in ("", key(name))]
+
+    @cached_property
+    def _lead_of_point(self) -> int:
+        """How many more of the table's numbers need a decimal point than a comma, if it has commas at all."""
+        samples = [_without(c.drop_nulls().head(_SAMPLE), _MISSING) for c in self.table.cells if c.dtype == pl.String]
+        bare = map(_bare, samples) if any(each.str.contains(",", literal=True).any() for each in samples) else []
+        counts = [(cells.count(), *(_in_style(cells, mark).count() for mark in _STYLES)) for cells in bare]
+        return sum(point - comma for size, point, comma in counts if max(point, comma) >= MOSTLY * size)
 
     def _parsed(self, cells: pl.Series) -> pl.Series:
+        """Null where a cell is no number."""
+        if cells.dtype != pl.String:
+            return cells.dt.total_microseconds() / 1e6 if cells.dtype == pl.Duration else cells.cast(pl.Float64)
         plain = cells.cast(pl.Float64, strict=False)
-        if cells.dtype != pl.String or (plain.count() == cells.count() and self.decimal != ","):
+        if plain.count() == cells.count() and not (self.decimal == "," or self._lead_of_point < 0):
             return plain
-        cells = _bare(cells)
-        point, comma = (_in_style(cells, mark) for mark in _STYLES)
-        if point.count() != comma.count():
-            return max(point, comma, key=pl.Series.count)
-        if not self.decimal and (doubtful := (point != comma).arg_true()).len():
-            raise UserError(
-                f"{self._place(cells, doubtful[0])} is ambiguous: its comma may part thousands or decimals. "
-                "Say which with --decimal . or --decimal ,"
-            )
-        return comma if self.decimal == "," else point
+        if is_mostly(cells.drop_nulls(), spellings.ELAPSED):
+            return spellings.seconds_of(cells)
+        bare = _bare(distinct := cells.drop_nulls().unique())
+        point, comma = (cells.replace_strict(distinct, _in_style(bare, mark), default=None) for mark in _STYLES)
+        return point if self._has_point(cells, point, comma) else comma
 
-    def _place(self, cells: pl.Series, row: int) -> str:
-        return f"{self.table.name}, data row {row + 1}, column '{cells.name}': '{str(cells[row])[:60]}'"
+    def _has_point(self, cells: pl.Series, point: pl.Series, comma: pl.Series) -> bool:
+        """From the column as read with either decimal mark. One stray cell must not multiply the others by 1,000."""
+        lead, doubtful = point.count() - comma.count(), (point != comma).arg_true()
+        if abs(lead) >= (enough := min(_FEW, len(doubtful))):
+            return lead >= 0
+        if self.decimal or abs(self._lead_of_point) >= enough:
+            return self.decimal == "." if self.decimal else self._lead_of_point > 0
+        if "," not in cells[doubtful[0]] and lead >= 0:
+            return True
+        if lead:
+            raise UserError(
+                f"{self.table.cell(cells, (point.is_null() != comma.is_null()).arg_true()[0])} leaves in doubt what "
+                f"'{cells[doubtful[0]]}' means. Mend that cell, or if its mark is right, name that with --decimal."
+            )
+        raise UserError(
+            f"{self.table.cell(cells, doubtful[0])} is ambiguous: its comma may part thousands or decimals. "
+            "Say which is the decimal mark, with --decimal . or --decimal ,"
+        )
 
     def _checked(self, cells: pl.Series, values: pl.Series) -> pl.Series:
-        sizes = np.abs(values.to_numpy())
-        if np.count_nonzero(sizes < 1e30) == cells.count():
+        if np.count_nonzero(np.abs(values.to_numpy()) < 1e30) == cells.count():
             return values
         bad = (cells.is_not_null() & ~(values.abs() < 1e30).fill_null(False)).arg_true()
-        mend = "Mend that cell, or name the word with --missing."
-        if len(bad) > 1:
-            mend = f"{len(bad):,} cells are like it. Check the column, mend them, or name the word with --missing."
-        raise UserError(f"{self._place(cells, bad[0])} is not a finite number. {mend}")
+        words = cells.gather(bad).cast(pl.String).unique(maintain_order=True)
+        mend = "Mend that cell" if len(bad) == 1 else f"{len(bad):,} cells are like it. Mend them"
+        if len(words) <= _FEW and not words.str.contains(",", literal=True).any():
+            mend += f", or if that stands for no value, add {option('missing', ','.join(words))}"
+        raise UserError(f"{self.table.cell(cells, bad[0])} is not a finite number. {mend}.")
+
+    def _known(self, name: str) -> tuple[pl.Series, pl.Series]:
+        """The cells and their numbers, less what is named as missing. Among numbers, NA and the like are too."""
+        words = self._words(name)
+        cells = _without(self.table.column(name), words + _MISSING)
+        values = self._parsed(cells)
+        if named := pl.Series(words, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_list():
+            known = fills.without(values, named)
+            return cells.set(known.is_null() & values.is_not_null(), None), known
+        return cells, values
 
     def of(self, name: str) -> pl.Series:
-        cells = _known(self.table.column(name))
-        return self._checked(cells, self._parsed(cells))
+        return self._checked(*self._known(name))
+
+    def category(self, name: str) -> pl.Series:
+        """In text, "None" may be a category."""
+        return _without(as_text(self.table.column(name)), self._words(name)).str.normalize("NFKC").str.to_lowercase()
 
     def or_text(self, name: str) -> pl.Series:
-        """Numbers if most of its values are, so that one stray word is reported and does not turn it into text."""
-        cells = _known(self.table.column(name))
-        values = self._parsed(cells)
-        return (
-            self._checked(cells, values)
-            if values.count() >= MOSTLY * cells.count()
-            else as_category(self.table.column(name))
-        )
+        """Numbers if most of its values are, or if a few words stand among measurements. Those words are reported."""
+        if (column := self.table.column(name)).dtype == pl.Datetime:
+            return self.category(name)
+        cells, values = self._known(name)
+        if values.count() < MOSTLY * cells.count():
+            words, numbers = cells.filter(values.is_null()).drop_nulls().unique(), values.drop_nulls().unique()
+            measured = len(numbers) > MAX_CATEGORIES or (numbers % 1 != 0).any() or words.str.contains("^[<>≤≥]").any()
+            if not (measured and len(words) <= _FEW < len(numbers)):
+                return self.category(column.name)
+        return self._checked(cells, values)
 
     def complete(self, names: Iterable[str]) -> list[pl.Series]:
-        return [filled(self.of(name), self.table) for name in names]
-
-
-def as_category(cells: pl.Series) -> pl.Series:
-    return cells.cast(pl.String).str.normalize("NFKC").str.to_lowercase()
-
-
-def filled(column: pl.Series, table: Table) -> pl.Series:
-    if column.has_nulls():
-        row = column.is_null().arg_true()[0] + 1
-        raise UserError(
-            f"{table.name}, data row {row}: '{column.name}' has no value. "
-            "Fill it in, or remove the row if it is not data."
-        )
-    return column
+        """For times and counts, in which no number is a fill."""
+        columns = (_without(self.table.column(name), _MISSING) for name in names)
+        return [self.table.filled(self._checked(cells, self._parsed(cells))) for cells in columns]

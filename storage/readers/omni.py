@@ -10,10 +10,13 @@ import polars as pl
 
 from rulloss.data.dataset import Dataset, Request
 from rulloss.errors import UserError
+from rulloss.storage.readers.cells import Table, key
+from rulloss.storage.readers.delimited import text_of
 from rulloss.storage.readers.files import File, checksum, files_at
 from rulloss.storage.readers.numbers import Numbers
-from rulloss.storage.readers.tables import Table, key, read_table, table_of_text, text_of
-from rulloss.storage.readers.times import from_parts, read_time
+from rulloss.storage.readers.records import ranges
+from rulloss.storage.readers.tables import read_table, table_of_text
+from rulloss.storage.readers.time_parts import read_time
 from rulloss.wording import counted
 
 QUANTITIES = {
@@ -75,10 +78,10 @@ def _hours(numbers: Numbers) -> pl.Series:
     parts = [year, doy or day, hour] if not month or doy else [year, month, day, hour]
     if not table.has_header or all(parts):
         names = list(filter(None, parts)) if table.has_header else table.cells.columns[:3]
-        times = from_parts(numbers.complete(names), table, day_of_year=len(names) == 3)
+        times = read_time(numbers, names, "%Y %j" if len(names) == 3 else "%Y %m %d")
     else:
         times = read_time(numbers, [_first(table, r".*(time|date|epoch).*") or table.cells.columns[0]])
-    if not times.dtype.is_temporal():
+    if times.dtype != pl.Datetime:
         raise UserError(f"{table.name} has no time column. It needs dates, or the columns YEAR, DOY and Hour.")
     # CDAWeb stamps the middle of each hour.
     hours = times.dt.truncate("1h")
@@ -192,5 +195,6 @@ def read_omni(files: list[File], request: Request, origin: str, stored: Dataset 
     notes = [note]
     if stored:
         notes.append(f"blanked {counted(blanked(stored.rows, rows), 'stored value')} that the source has as fills")
+    notes += ranges(rows.select(*QUANTITIES).to_dict())
     checksums = (each for _, each in read)
     return Dataset("omni", "omni", "series", rows, request, origin, checksum(*checksums), notes=tuple(notes))

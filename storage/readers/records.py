@@ -1,26 +1,20 @@
-"""What a user's fleets and series have in common: their input columns, and repeated rows."""
+"""The measured columns of a user's fleet or series: their fills, which are inputs, and a summary of each."""
 
-from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 
 import polars as pl
 
+from rulloss.data import fills
 from rulloss.data.dataset import INPUT, Request
-from rulloss.errors import UserError
-from rulloss.storage.readers.files import Given, one_file
-from rulloss.storage.readers.numbers import Numbers, as_category
-from rulloss.storage.readers.tables import Table, key, read_table
+from rulloss.errors import UserError, option
+from rulloss.storage.readers.cells import Table, key
+from rulloss.storage.readers.numbers import MAX_CATEGORIES, Numbers
+from rulloss.wording import listed
 
-MAX_CATEGORIES = 20
-
-
-def opened(given: Given, request: Request, rename: bool) -> Numbers:
-    renames = request.rename if rename else ()
-    wanted = [request.unit, *request.time, request.target, *(pair.partition("=")[0] for pair in renames)]
-    table = read_table(one_file(given), wanted)
-    if not table.has_header and not any(map(table.find, wanted)):
-        raise UserError(f"{table.name} has no header. Add one, or name its columns by place: column_1, column_2, ...")
-    return Numbers(table.renamed(renames).without(request.missing), request.decimal)
+_INDEX = re.compile(r"_index_level_\d+_|unnamed:_0(\.\d)?|column_1|index|level_0")
+"""As pandas saves its numbers of the rows, which have gaps once a frame is filtered."""
 
 
 def other_columns(table: Table, taken: Iterable[str]) -> list[str]:
@@ -35,8 +29,34 @@ def inputs_of(numbers: Numbers, names: Iterable[str]) -> list[pl.Series]:
 
 def known_inputs(numbers: Numbers, inputs: dict[str, bool]) -> list[pl.Series]:
     """The inputs of a stored dataset from another file. Each says whether it is text."""
-    columns = (as_category(numbers.table.column(n)) if text else numbers.of(n) for n, text in inputs.items())
+    columns = (numbers.category(n) if text else numbers.of(n) for n, text in inputs.items())
     return [column.alias(INPUT + name) for column, name in zip(columns, inputs, strict=True)]
+
+
+def without_fills(
+    columns: dict[str, pl.Series], file: str, request: Request, units: pl.Series | None = None
+) -> tuple[list[pl.Series], list[str]]:
+    """With a line for each fill value that was taken as missing. The keys are the columns' names in the file."""
+    kept = set(map(key, request.keep))
+    found = fills.fills_of({n: c for n, c in columns.items() if c.dtype == pl.Float64 and key(n) not in kept})
+    for fill in found:
+        # One unit may well differ from all the others.
+        if not fill.sure and (units is None or units.filter(columns[fill.column] == fill.value).n_unique() > 1):
+            raise UserError(
+                f"{file}: '{fill.column}' is exactly {fill.value:.10g} in {fill.count:,} rows, far from its other "
+                f"values. If that stands for no value, add {option('missing', f'{fill.column}={fill.value:.10g}')}. "
+                f"If it is a true reading, add {option('keep', fill.column)}."
+            )
+    sure = [fill for fill in found if fill.sure]
+    by_value = defaultdict(list)
+    for fill in sure:
+        by_value[f"{fill.value:.7g}"].append(fill.column)
+    notes = [f"{value} is taken as a fill, so as missing, in {listed(names)}" for value, names in by_value.items()]
+    return [fills.without(c, [f.value for f in sure if f.column == name]) for name, c in columns.items()], notes
+
+
+def by_name(inputs: Iterable[pl.Series]) -> dict[str, pl.Series]:
+    return {column.name.removeprefix(INPUT): column for column in inputs}
 
 
 def why_useless(column: pl.Series, same_unit: pl.Series) -> str:
@@ -49,45 +69,9 @@ def why_useless(column: pl.Series, same_unit: pl.Series) -> str:
     if column.has_nulls() or (column % 1 != 0).any():
         return ""
     numbered = distinct == len(column) == column.max() - column.min() + 1  # type: ignore[operator]
-    return "a row counter" if numbered or (column.diff().filter(same_unit) == 1).all() else ""
-
-
-def shown(time: float, dated: bool) -> str:
-    return str(datetime(1970, 1, 1) + timedelta(seconds=time)) if dated else f"{time:.10g}"
-
-
-def without_repeats(
-    rows: pl.DataFrame, keys: list[str], must_agree: Callable[[], list[str]], rule: str, where: Callable[[dict], str]
-) -> tuple[pl.DataFrame, int]:
-    """One row for each key, sorted by the keys, and how many were merged away. `rule` is --duplicates.
-
-    The columns that must agree are asked for only if there are repeats.
-    """
-    repeated = rows.select(pl.struct(keys).is_duplicated()).to_series()
-    if not repeated.any():
-        return rows.sort(keys), 0
-    groups = rows.filter(repeated).group_by(keys, maintain_order=True)
-    if not rule and (columns := must_agree()):
-        differ = groups.agg(pl.col(name).drop_nulls().n_unique() > 1 for name in columns)
-        if len(clashes := differ.filter(pl.any_horizontal(columns)).sort(keys)):
-            raise UserError(
-                f"{where(clashes.row(0, named=True))} has repeated rows that disagree ({len(clashes):,} such "
-                "times in all). "
-                "Check the columns named, mend the file, or choose with --duplicates first, last or mean."
-            )
-
-    def merge(name: str) -> pl.Expr:
-        values = pl.col(name).drop_nulls()
-        if rule in ("first", "last"):
-            return values.first() if rule == "first" else values.last()
-        if rows[name].dtype == pl.String:
-            return values.min()
-        # The mean of equal values can differ from them in the last bit.
-        return pl.when(values.min() == values.max()).then(values.min()).otherwise(values.sort().mean())
-
-    merged = groups.agg(merge(name) for name in rows.columns if name not in keys).select(rows.columns)
-    result = pl.concat([rows.filter(~repeated), merged]).sort(keys)
-    return result, len(rows) - len(result)
+    is_index = _INDEX.fullmatch(name := column.name.removeprefix(INPUT)) and (distinct == len(column) or name[0] == "_")
+    counts = distinct > 2 and (column.diff().filter(same_unit) == 1).all()
+    return "a row counter" if numbered or is_index or counts else ""
 
 
 def chosen_inputs(
@@ -106,9 +90,16 @@ def chosen_inputs(
     ]
 
 
-def usual_step(gaps: pl.Series) -> float:
-    return float(gaps.round_sig_figs(6).mode().min())  # type: ignore[arg-type]
+def ranges(columns: dict[str, pl.Series]) -> list[str]:
+    """A line for each, so that a misread is seen at a glance."""
 
+    def line(name: str, column: pl.Series) -> str:
+        values, share = column.drop_nulls(), column.null_count() / len(column)
+        missing = f"{share:.1%} missing" if share >= 0.001 else f"{column.null_count() or 'none'} missing"
+        if column.dtype == pl.String or values.is_empty():
+            return f"{name}: {', '.join(each[:20] for each in values.unique().sort()) or 'empty'}; {missing}"
+        low, high = float(values.min()), float(values.max())  # type: ignore[arg-type]
+        digits = 6 if high - low > 1e-3 * abs(high) else 13
+        return f"{name}: {low:.{digits}g} to {high:.{digits}g}, mean {values.mean():.{digits}g}; {missing}"  # type: ignore[str-bytes-safe]
 
-def spoken_step(step: float, dated: bool) -> str:
-    return str(timedelta(seconds=step)).removesuffix(", 0:00:00") if dated else f"{step:g}"
+    return [line(name, column) for name, column in columns.items()]

@@ -1,151 +1,170 @@
-"""Times: numbers, dates in any common spelling, or several columns that make one."""
+"""What a time column means: dates, elapsed times or plain numbers. If it is ambiguous, the user says."""
 
-from collections.abc import Sequence
+import re
 
 import numpy as np
 import polars as pl
 
-from rulloss.errors import UserError
-from rulloss.storage.readers.numbers import MOSTLY, Numbers, filled
-from rulloss.storage.readers.tables import Table, key
+from rulloss.errors import UserError, option
+from rulloss.storage.readers import spellings
+from rulloss.storage.readers.cells import Table
+from rulloss.storage.readers.numbers import MOSTLY, Numbers, is_mostly
+from rulloss.storage.readers.spellings import as_duration, from_digits, from_text, parsed, slashed
 
-_DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y", "%Y/%m/%d")
-_CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
-_NUMBER = r"^[+-]?[\d\s]*([.,]\d*)?([eE][+-]?\d+)?$|^[1-9]\d{0,2}([.,]\d{3})+([.,]\d+)?$"
-_SERIAL_OF_1970, _LIKELY_SERIALS = 25_569, (32_874, 54_789)
-"""1990 to 2050."""
-_CLOCK = r"[T\s,]+(\d{1,2}:\d{2}.*)$"
-
-
-def _attempts(text: pl.Series) -> dict[str, pl.Series]:
-    """Each way to read the text, with nulls where that way fails."""
-    first = text[0]
-    if first[:4].isdigit() and first[4:5] == "-" and len(first) > 7:
-        try:
-            return {
-                "ISO 8601": text.str.to_datetime(time_unit="us", time_zone="UTC", strict=False).dt.replace_time_zone(
-                    None
-                )
-            }
-        except pl.exceptions.ComputeError:
-            return {}
-    day = text.str.replace(_CLOCK, "").str.replace_all(r"[-./,\s]+", "/")
-    if (day.str.count_matches("/") == 1).all():
-        day = day + "/1" if first[:4].isdigit() else "1/" + day
-    clock = text.str.extract(_CLOCK).fill_null("0:00")
-    time = pl.select(pl.coalesce(clock.str.to_time(each, strict=False) for each in _CLOCKS)).to_series()
-    short = not day.str.contains(r"\d{4}").any()
-    formats = [each.replace("%Y", "%y") for each in _DAYS[:-1]] if short else _DAYS
-    dates = {each: day.str.to_date(each, strict=False) for each in formats}
-    if short:
-        # 21-01-15 may have its year first. That is a real doubt only if it brings the dates closer together.
-        year_first = day.str.to_date("%y/%m/%d", strict=False)
-        if all(_span(year_first) < _span(other) for other in dates.values() if not other.has_nulls()):
-            dates["%y/%m/%d"] = year_first
-    since_midnight = time.cast(pl.Duration("us"))
-    return {
-        name: each.set((each.dt.year() < 1000).fill_null(False), None).cast(pl.Datetime("us")) + since_midnight
-        for name, each in dates.items()
-    }
+_NUMBER = r"^[+-]?\d*([.,]\d*)?([eE][+-]?\d+)?$|^[1-9]\d{0,2}([.,'\s]\d{3})+([.,]\d+)?$"
+_SERIAL_OF_1970, _LIKELY_SERIALS, _LIKELY_UNIX = 25_569, (32_874, 54_789), (3.15e8, 2.52e9)
+"""A spreadsheet's days from 1990 to 2050, and Unix seconds from 1980."""
+_YEARS, _SAMPLE = (1700, 2099), 2000
+_ISO = "ISO 8601"
+Readings = dict[str, pl.Series]
+"""By spelling, each with nulls where that does not fit."""
 
 
-def _span(dates: pl.Series) -> float:
-    return float(np.ptp(dates.to_physical().to_numpy()))
+def is_number(cells: pl.Series) -> bool:
+    return is_mostly(cells, _NUMBER)
 
 
-def _dates(text: pl.Series, table: Table, date_format: str) -> pl.Series:
-    if date_format:
-        try:
-            attempts = {
-                date_format: text.str.to_datetime(date_format, time_unit="us", strict=False).dt.replace_time_zone(None)
-            }
-        except pl.exceptions.PolarsError:
-            raise UserError(
-                f"'{date_format}' is not a date format. An example: --date-format '%d/%m/%Y %H:%M'."
-            ) from None
-    else:
-        attempts = _attempts(text)
-    whole = [times for times in attempts.values() if not times.has_nulls()]
-    if not whole:
-        best = max(attempts.values(), key=pl.Series.count, default=text.clear(1))
-        row = best.is_null().arg_true()[0]
-        raise UserError(
-            f"{table.name}, data row {row + 1}, column '{text.name}': "
-            f"'{text[row][:60]}' is not a time like the others. "
-            "Mend or remove that row, or give the spelling with --date-format, such as '%d/%m/%Y %H:%M'."
-        )
-    for other in whole[1:]:
-        if (rows := (other != whole[0]).arg_true()).len():
-            raise UserError(
-                f"{table.name}, column '{text.name}': '{text[rows[0]]}' is ambiguous, since the dates could be day "
-                "first or month first, or year first. "
-                "Say which with --date-format, such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'."
+def _whole(readings: Readings) -> Readings:
+    return {spelling: times for spelling, times in readings.items() if not times.has_nulls()}
+
+
+def _the_one(readings: Readings, cells: pl.Series, table: Table) -> pl.Series:
+    if not (whole := _whole(readings)):
+        row = max(readings.values(), key=pl.Series.count).is_null().arg_true()[0]
+        other = "if it is no date, add --date-format number" if is_number(cells) else "spell it out with --date-format"
+        raise UserError(f"{table.cell(cells, row)} is not a time like the others. Mend or remove that row, or {other}.")
+    first, *others = whole.values()
+    for other_times in others:
+        if (rows := (other_times != first).arg_true()).len():
+            ways = (
+                f"{option('date-format', spelling)} for {times[rows[0]]:%d %B %Y}" for spelling, times in whole.items()
             )
-    return whole[0]
+            raise UserError(
+                f"{table.cell(cells, rows[0])} is ambiguous, since the dates could be day first or month first, or "
+                f"year first. Say which: {', or '.join(ways)}."
+            )
+    return first
 
 
-def from_parts(parts: Sequence[pl.Series], table: Table, day_of_year: bool) -> pl.Series:
-    """Year, then month and day or the day of the year, then hour, minute and second."""
-    year, *rest = parts
-    calendar, clock = (rest[:1], rest[1:]) if day_of_year else (rest[:2], rest[2:])
-    text = year.cast(pl.Int64).cast(pl.String)
-    for part in calendar:
-        text = text + "-" + part.cast(pl.Int64).cast(pl.String)
-    text = text + "-1" if not day_of_year and len(calendar) == 1 else text
-    times = text.str.to_date("%Y-%j" if day_of_year else "%Y-%m-%d", strict=False).cast(pl.Datetime("us"))
-    bad = times.is_null() | (year < 1000)
-    for part, seconds, most in zip(clock, (3600, 60, 1), (24, 59, 60), strict=False):
-        times = times + (part * seconds * 1e6).cast(pl.Int64).cast(pl.Duration("us"))
-        bad = bad | ~part.is_between(0, most)
-    if (rows := bad.arg_true()).len():
-        given = ", ".join(f"{part.name} {part[rows[0]]:g}" for part in parts)
-        raise UserError(
-            f"{table.name}, data row {rows[0] + 1}: {given} is not a time. The columns must go from year to hour."
-        )
-    return times
+def _iso(text: pl.Series) -> Readings:
+    """Most files have it, and one call reads it several times as fast."""
+    if not re.match(r"\d{4}-\d\d-\d\d", text[0]):
+        return {}
+    return _whole(
+        {_ISO: text.str.to_datetime(time_unit="us", time_zone="UTC", strict=False).dt.replace_time_zone(None)}
+    )
 
 
-def _numeric(values: pl.Series, table: Table, date_format: str) -> pl.Series:
-    """Some numbers are dates: 20240131, or a spreadsheet's count of days."""
-    if date_format == "serial":
-        return (((values - _SERIAL_OF_1970) * 86_400).round() * 1e6).cast(pl.Int64).cast(pl.Datetime("us"))
+def _spread(times: pl.Series) -> float:
+    """Their span over that of as many usual steps. The right reading leaves the fewest gaps."""
+    gaps = np.diff(np.unique(as_number(times).to_numpy()))
+    return float(gaps.mean() / np.median(gaps)) if len(gaps) else 1.0
+
+
+def _of_text(text: pl.Series) -> Readings:
+    readings = _iso(text) or from_text(text, spellings.DAYS)
+    spans = {spelling: np.ptp(times.to_physical().to_numpy()) for spelling, times in _whole(readings).items()}
+    # 21-01-15 may have its year first. That is a real doubt only if it brings the dates closer together.
+    if sorted(spans, key=spans.__getitem__)[:1] != ["%y/%m/%d"] and len(readings) > 1:
+        readings.pop("%y/%m/%d", None)
+    for spelling in {"%B/%y", "%m/%y"} & spans.keys():
+        months = readings[spelling].unique(maintain_order=True).dt.month()
+        # Jan 14, Jan 15, ... are the days of a year that is not given.
+        if months.n_unique() > 1 and months.rle_id()[-1] < len(months) / 2:
+            readings[spelling] = readings[spelling].clear(len(text))
+    return readings
+
+
+def _digits(values: pl.Series, factor: int) -> pl.Series:
+    scaled = (values * factor).round(6) if factor > 1 else values
+    return scaled.set(scaled % 1 != 0, 0).cast(pl.Int64).cast(pl.String)
+
+
+def _of_digits(values: pl.Series, text: pl.Series) -> Readings:
+    """Numbers that are dates, such as 20240131 or 2024.01. A spelling that starts with its century is believed."""
+    if not values.is_between(1000, 1e15).all():
+        return {}
+    distinct, readings = values.unique(), {}
+    sample, dotted = distinct.gather_every(len(distinct) // _SAMPLE + 1), (distinct % 1 != 0).any()
+    for spelling, factor in ({"%Y%m": 100, "%Y%q": 10} if dotted else dict.fromkeys(spellings.DIGITS, 1)).items():
+        if from_digits(_digits(sample, factor), spelling).dt.year().is_between(*_YEARS).sum() >= MOSTLY * len(sample):
+            readings[spelling] = values.replace_strict(distinct, from_digits(_digits(distinct, factor), spelling))
+    if dotted and not readings and text.str.contains(r"^\d{4}\.12$").any():
+        readings = _whole({"%Y.%m": parsed(text, "%Y.%m")})
+    believed = {spelling: times for spelling, times in readings.items() if spelling[:2] in ("%Y", "%G")}
+    if not (spreads := {spelling: _spread(times) for spelling, times in _whole(readings).items()}):
+        return {spelling: times for spelling, times in believed.items() if spelling != "%Y%q"}
+    best = [spelling for spelling, spread in spreads.items() if spread <= 1.1 * min(spreads.values())]
+    if best[0] in believed:
+        return {best[0]: readings[best[0]]}
+    best = [spelling for spelling in best if "%Y" in spelling] or best
+    return {} if _spread(values) <= 1.1 * min(spreads.values()) else {each: readings[each] for each in best}
+
+
+def _of_unix(values: pl.Series) -> pl.Series:
+    """As seconds, from any of seconds to nanoseconds."""
+    return values / 1000 ** max(0, int(np.log10(max(1, abs(values[len(values) // 2]))) - 8) // 3)
+
+
+def _since_1970(seconds: pl.Series) -> pl.Series:
+    dates = as_duration(seconds).cast(pl.Int64).cast(pl.Datetime("us"))
+    return dates.set(seconds.abs() > 3e10, None)
+
+
+def _of_numbers(numbers: Numbers, cells: pl.Series, date_format: str) -> Readings:
+    values = numbers.complete([cells.name])[0]
     if date_format == "number":
-        return values
-    if values.is_between(*_LIKELY_SERIALS).all():
+        return {date_format: values}
+    if date_format == "serial":
+        return {date_format: _since_1970(((values - _SERIAL_OF_1970) * spellings.DAY).round())}
+    if not date_format and values.is_between(*_LIKELY_SERIALS).all():
         raise UserError(
-            f"{table.name}, column '{values.name}': {values[0]:.10g} is ambiguous, since it may be a spreadsheet's "
-            "number for a date. Say which with --date-format serial or --date-format number."
+            f"{numbers.table.cell(cells, 0)} is ambiguous, since it may be a spreadsheet's number for a date. "
+            "Say which with --date-format serial or --date-format number."
         )
-    for digits in (6, 8, 10, 12, 14):
-        if values.is_between(1900 * 10 ** (digits - 4), 2100 * 10 ** (digits - 4)).all() and (values % 1 == 0).all():
-            whole = values.cast(pl.Int64).cast(pl.String) + "01000000"[digits - 6 :]
-            if not (dates := whole.str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False)).has_nulls():
-                return dates
-    return values
+    if not date_format and (readings := _of_digits(values, cells.cast(pl.String))):
+        return readings
+    is_unix = date_format or _of_unix(values).is_between(*_LIKELY_UNIX).all()
+    return {"unix": _since_1970(_of_unix(values))} if is_unix else {"number": values}
 
 
-def read_time(numbers: Numbers, names: Sequence[str], date_format: str = "") -> pl.Series:
-    """Floats, or naive datetimes. A time with an offset becomes UTC."""
-    table = numbers.table
-    cells = [filled(table.column(name), table) for name in names]
-    text, date_format = cells[0].cast(pl.String), "" if cells[0].name in table.dates else date_format
-    if date_format in ("serial", "number") or (
-        not date_format and text.str.contains(_NUMBER).sum() >= MOSTLY * len(text)
-    ):
-        parts = numbers.complete(names)
-        if len(parts) > 1:
-            return from_parts(parts, table, key(names[1]) in ("doy", "day_of_year", "dayofyear", "day"))
-        return _numeric(parts[0], table, date_format)
-    for column in cells[1:]:
-        more = column.cast(pl.String).str.replace(r"^1899-12-3\d ", "")
-        text = (
-            text.str.replace(r" 00:00:00(\.0+)?$", "")
-            + " "
-            + (more if more.str.contains(":").any() else more.str.zfill(2) + ":00")
-        )
-    return _dates(text, table, date_format)
+def as_spelt(text: pl.Series, date_format: str) -> Readings:
+    """The first way of applying it that fits. It need only spell the day, if the clock is of a known kind."""
+    day, digits = slashed(date_format), text.str.strip_suffix(".0")
+    if re.fullmatch(r"%[-HIMS].*", date_format) and not re.search("%-?[YyGdmjF]", date_format):
+        return {date_format: as_duration(spellings.seconds_of("0:" + text if day else text))}
+    try:
+        readings = [parsed(digits, date_format)]
+        if re.fullmatch("(%[^s])+", day) and is_mostly(digits, r"^\d+$"):
+            # By its width, in case it has lost a zero at its start or has an hour 24.
+            readings.insert(date_format != day, from_digits(digits, day))
+        if all(each.has_nulls() for each in readings):
+            readings += from_text(text, [day]).values()
+    except pl.exceptions.PolarsError:
+        raise UserError(f"'{date_format}' is not a date format. One example is %d/%m/%Y %H:%M.") from None
+    best = max(readings, key=pl.Series.count)
+    # A spreadsheet's dates come in ISO's form, however it shows them.
+    return ({} if best.count() else _iso(text)) or {date_format: best}
+
+
+def read_column(numbers: Numbers, name: str, date_format: str = "") -> pl.Series:
+    """Floats, durations, or naive datetimes. A time with an offset becomes UTC."""
+    cells = numbers.table.filled(numbers.table.column(name))
+    if cells.dtype.is_temporal():
+        return cells
+    if date_format in ("serial", "unix", "number") or (not date_format and is_number(cells)):
+        readings = _of_numbers(numbers, cells, date_format)
+    elif date_format:
+        readings = as_spelt(cells.cast(pl.String), date_format)
+    elif is_mostly(cells, spellings.ELAPSED):
+        readings = {"elapsed": as_duration(spellings.seconds_of(cells))}
+    else:
+        readings = _of_text(cells)
+    return _the_one(readings, cells, numbers.table).alias(cells.name)
 
 
 def as_number(times: pl.Series) -> pl.Series:
-    """Dates as seconds since 1970."""
+    """Dates as seconds since 1970, and durations as seconds."""
+    if times.dtype == pl.Duration:
+        return times.dt.total_microseconds() / 1e6
     return times.dt.epoch("us") / 1e6 if times.dtype.is_temporal() else times

@@ -6,11 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from rulloss.data.dataset import Dataset, Request
+from rulloss.data.dataset import Dataset, Request, Shape
+from rulloss.data.steps import Step
 from rulloss.errors import UserError
 from rulloss.storage.readers import fleet, records, series
 from rulloss.storage.readers.files import Given, name_of
 from rulloss.storage.readers.numbers import Numbers
+from rulloss.storage.readers.selection import opened
 from rulloss.storage.sources.source import Inputs, Reading, Source, check_name, register
 
 
@@ -22,7 +24,7 @@ class OwnSource(Source):
         raise NotImplementedError
 
     def rows_of(
-        self, numbers: Numbers, request: Request, columns: list[pl.Series], step: float
+        self, numbers: Numbers, request: Request, columns: list[pl.Series], shape: Shape
     ) -> tuple[pl.DataFrame, bool]:
         """New records, and whether they are dated."""
         raise NotImplementedError
@@ -41,14 +43,19 @@ class OwnSource(Source):
         return [self.read_unnamed(request, reading)]
 
     def new_records(self, given: Given, dataset: Dataset, inputs: Inputs, options: dict[str, Any]) -> pl.DataFrame:
-        request = replace(replace(dataset.request, rename=()), **{name: v for name, v in options.items() if v})
-        numbers = records.opened(given, request, rename=True)
+        stored = dataset.request
+        if not (dataset.shape.dated or dataset.shape.time_unit or stored.date_format):
+            # A few rows must not turn into dates where the whole file was numbers.
+            stored = replace(stored, date_format="number")
+        request = replace(replace(stored, rename=()), **options)
+        request = replace(request, missing=stored.missing + request.missing)
+        numbers = opened(given, request, main=bool({"sheet", "where"} & options.keys()))
         if missing := [name for name in inputs if not numbers.table.find(name)]:
             raise UserError(
                 f"{name_of(given)} lacks columns that the model needs: {', '.join(missing)}. Add them, or use --rename."
             )
         columns = records.known_inputs(numbers, {name: bool(categories) for name, categories in inputs.items()})
-        rows, dated = self.rows_of(numbers, request, columns, dataset.shape.step)
+        rows, dated = self.rows_of(numbers, request, columns, dataset.shape)
         if dated != dataset.shape.dated:
             timed_by = "dates" if dataset.shape.dated else "numbers"
             raise UserError(f"{dataset.name} was timed by {timed_by}, and {name_of(given)} is not. Make them alike.")
@@ -62,10 +69,10 @@ class OwnFleet(OwnSource):
         return fleet.read_fleet(request, given, test)
 
     def rows_of(
-        self, numbers: Numbers, request: Request, columns: list[pl.Series], step: float
+        self, numbers: Numbers, request: Request, columns: list[pl.Series], shape: Shape
     ) -> tuple[pl.DataFrame, bool]:
-        rows, dated, _ = fleet.unit_rows(numbers, request, columns)
-        return rows.with_columns(target=pl.lit(None, pl.Float64)), dated
+        rows, time_type, _ = fleet.unit_rows(numbers, request, columns)
+        return rows.with_columns(target=pl.lit(None, pl.Float64)), time_type == pl.Datetime
 
 
 class OwnSeries(OwnSource):
@@ -75,9 +82,10 @@ class OwnSeries(OwnSource):
         return series.read_series(request, given)
 
     def rows_of(
-        self, numbers: Numbers, request: Request, columns: list[pl.Series], step: float
+        self, numbers: Numbers, request: Request, columns: list[pl.Series], shape: Shape
     ) -> tuple[pl.DataFrame, bool]:
-        return series.timed_rows(numbers, request, columns, step)[:2]
+        columns = [numbers.of(request.target).alias("target"), *columns]
+        return series.timed_rows(numbers, request, columns, Step(shape.step, shape.every))[:2]
 
 
 OWN = {each.kind: each for each in (OwnFleet(), OwnSeries())}

@@ -5,9 +5,11 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from datetime import date
 from pathlib import Path
 
 import duckdb
+import polars as pl
 import pytest
 
 import rulloss
@@ -17,7 +19,8 @@ from tests.helpers import fleet_table, printed, series_table
 
 pytestmark = pytest.mark.xdist_group("own")
 RELEASE = "16094b6"
-STUDY = {"datasets": "pumps,grid,FD001,omni", "losses": "mse,huber", "seeds": "0", "epochs": 12}
+STUDY = {"datasets": "pumps,grid,sales,FD001,omni", "losses": "mse,huber", "seeds": "0", "epochs": 12}
+MONTHS = pl.date_range(date(2000, 1, 1), date(2025, 1, 1), "1mo", eager=True)
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +42,16 @@ def released(tmp_path_factory, real_data, service):
     files = {
         "pumps": folder / "pumps.csv",
         "grid": folder / "grid.csv",
+        "sales": folder / "sales.csv",
         "FD001": real_data / "cmapss/test_FD001.txt.gz",
     }
     files["omni"] = real_data / "samples/omni_years/omni2_2015.dat.gz"
     fleet_table().write_csv(files["pumps"])
     series_table().write_csv(files["grid"])
     command("ingest", "fleet", files["pumps"], "--name", "pumps", "--unit", "pump", "--time", "hour", "--rul", "rul")
-    command("ingest", "series", files["grid"], "--name", "grid", "--time", "when", "--target", "load")
+    series_table(len(MONTHS) - 1).with_columns(when=MONTHS[:-1]).write_csv(files["sales"])
+    for name in ("grid", "sales"):
+        command("ingest", "series", files[name], "--name", name, "--time", "when", "--target", "load")
     command("run", *(f"--{name}={value}" for name, value in STUDY.items()))
     with duckdb.connect(shutil.copy(store.catalog, folder), read_only=True) as database:
         views = {
@@ -74,6 +80,22 @@ def test_its_models_predict_the_same_also_once_saved(released, dataset, capsys, 
     assert printed(capsys, store, "predict", run_id, file).out == expected
     saved = rulloss.load(run_id, store=store.root).save(tmp_path / "model")
     assert printed(capsys, store, "predict", saved, file).out == expected
+
+
+def test_its_monthly_model_predicts_the_same_for_the_right_day(released, capsys):
+    store, _, predicted = released
+    run_id, file, then = predicted["sales"]
+    (stamp, *values), (old_stamp, *old_values) = (
+        text.splitlines()[1].split(",") for text in (printed(capsys, store, "predict", run_id, file).out, then)
+    )
+    assert (stamp[:10], old_stamp[:10], values) == ("2025-01-01", "2024-12-31", old_values)
+
+
+def test_its_monthly_dataset_gets_the_right_stamps_in_a_new_study(trained_today):
+    store, study = trained_today
+    of_sales = f"FROM predictions JOIN results USING (run_id) WHERE dataset = 'sales' AND study_id = '{study.id}'"
+    stamps = rulloss.sql(f"SELECT DISTINCT timestamp {of_sales} ORDER BY ALL", store=store)["timestamp"]
+    assert stamps.equals(MONTHS[240:300].cast(pl.Datetime("us")))
 
 
 @pytest.fixture(scope="module")

@@ -68,7 +68,7 @@ def test_intervals_cover_new_units_and_narrow_where_errors_are_small():
             {"unit": np.arange(count), "prediction": guess, "truth": guess * random.lognormal(0, 0.15, count)}
         )
 
-    new = pl.concat(with_interval(units(200), units(100), 0.9, None) for _ in range(60))
+    new = pl.concat(with_interval(units(200), units(100), 0.9, None, None) for _ in range(60))
     assert 0.88 <= new.select(pl.col("truth").is_between("low", "high").mean()).item() <= 0.95
     near, far = (
         new.filter(where).select((pl.col("high") - pl.col("low")).mean()).item()

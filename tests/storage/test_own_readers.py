@@ -10,24 +10,11 @@ import xlsxwriter
 
 from rulloss.data.dataset import Request
 from rulloss.errors import UserError
-from rulloss.storage.readers import files, tables
+from rulloss.storage.readers import cells, files
 from rulloss.storage.sources.source import Reading, read_source
 from rulloss.storage.store import Store
 from tests.flows.commands import environment, rulloss
-from tests.helpers import fleet_table, series_table
-
-FLEET = {"kind": "fleet", "name": "pumps", "unit": "pump", "time": ("hour",), "rul": "rul"}
-SERIES = {"kind": "series", "name": "grid", "time": ("when",), "target": "load"}
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, options, file="data.csv", **more):
-        content = content.write_csv() if isinstance(content, pl.DataFrame) else content
-        (path := tmp_path / file).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_source(Request(path=str(path), **options | more), Reading(Store(tmp_path / "store")))[0]
-
-    return read
+from tests.helpers import FLEET, SERIES, fleet_table, series_table, with_cell
 
 
 def saved_somehow(table, random):
@@ -136,10 +123,6 @@ def test_a_series_input_from_the_future_is_refused_but_not_one_from_the_past(rea
     assert "last" in read(series_table().with_columns(last=pl.col("load").shift(24)), SERIES).shape.inputs
 
 
-def with_cell(table, column, text, row=5):
-    return table.with_columns(table[column].cast(pl.String).scatter(row, text))
-
-
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
@@ -233,8 +216,8 @@ def test_monthly_data_keeps_one_step_a_month(read):
 @pytest.mark.parametrize(
     ("module", "limit", "value", "message"),
     [
-        (tables, "MAX_ROWS", 100, "rows, and the limit is 100"),
-        (tables, "MAX_COLUMNS", 2, "3 columns"),
+        (cells, "MAX_ROWS", 100, "rows, and the limit is 100"),
+        (cells, "MAX_COLUMNS", 2, "3 columns"),
         (files, "MAX_BYTES", 20_000, "unpacks to more"),
     ],
 )

@@ -2,14 +2,18 @@
 
 import json
 
+import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
+import rulloss
 from rulloss.data.dataset import Request
+from rulloss.errors import UserError
 from rulloss.fingerprint import digest
 from rulloss.storage import datasets, studies
 from rulloss.storage.sources.source import Reading, read_source
-from tests.helpers import executed, fleet_table, printed, series_table
+from tests.helpers import FLEET, SERIES, executed, fleet_table, printed, query, series_table
 
 MODEL = """import torch, rulloss, bend
 print("loading")
@@ -115,3 +119,62 @@ def test_a_column_in_a_thousand_times_larger_unit_is_refused(store, tmp_path, ca
     run_id = stored_run(store, ingested(store, fleet_table(), tmp_path / "w.csv"))
     fleet_table().with_columns(pl.col("shake") / 1000).write_csv(tmp_path / "kw.csv")
     assert "'shake' is typically" in printed(capsys, store, "predict", run_id, tmp_path / "kw.csv", status=2).err
+
+
+def trained_on(store, read, table, options, **more):
+    return rulloss.load(stored_run(store, read(table, options, **more)), store=store.root)
+
+
+def dated(frequency, count):
+    stamps = pd.date_range("1990-01-01", periods=count, freq=frequency)
+    return series_table(count).with_columns(when=pl.Series(stamps.to_numpy())).drop("wind")
+
+
+@pytest.mark.parametrize(("frequency", "count"), [("MS", 300), ("ME", 302), ("QS", 240), ("B", 1000)])
+def test_forecasts_and_stored_predictions_have_the_calendars_stamps(store, read, frequency, count):
+    whole = dated(frequency, count + 2)
+    model = trained_on(store, read, whole[:count], SERIES, lead=2)
+    assert model.predict(whole[:count])["time"].to_list() == whole["when"][count:].to_list()
+    stored = [row[0] for row in query(store, "SELECT timestamp FROM cv_predictions ORDER BY step")]
+    assert stored == whole["when"][count - len(stored) : count].to_list()
+
+
+def test_a_model_of_business_days_gives_one_forecast_whichever_day_its_file_starts_on(store, read):
+    table = dated("B", 1400).with_columns(pl.col("load") + 9 * pl.col("when").dt.weekday())
+    model = trained_on(store, read, table, SERIES, season=5)
+    assert model.predict(table[3:])["prediction"][0] == pytest.approx(model.predict(table)["prediction"][0], abs=1e-3)
+    saturday = table.tail(1).with_columns(pl.col("when") + pl.duration(days=1))
+    with pytest.raises(UserError, match="knows only Mon Tue Wed Thu Fri"):
+        model.predict(pl.concat([table, saturday]))
+
+
+def test_a_target_near_a_billion_trains_and_predicts_as_one_near_0(store, read):
+    tables = [series_table().with_columns(pl.col("load") + offset) for offset in (0, 1e9)]
+    near, far = (trained_on(store, read, table, SERIES).predict(table) for table in tables)
+    [(rmse,), (far_rmse,)] = query(store, "SELECT rmse FROM results ORDER BY study_id")
+    assert far_rmse == pytest.approx(rmse, rel=0.01)
+    for column in ("prediction", "low", "high"):
+        assert (far[column] - 1e9).to_list() == pytest.approx(near[column].to_list(), abs=0.1)
+
+
+def test_counts_are_never_forecast_below_0_and_the_training_file_is_long_enough(store, read):
+    counts = np.random.default_rng(0).poisson(3 * (np.arange(700) % 7 == 0))
+    table = dated("D", 700).with_columns(load=counts)
+    forecasts = trained_on(store, read, table, SERIES).predict(table, every_step=True)
+    assert (forecasts["prediction"].min(), forecasts["low"].min()) == (0, 0)
+    assert query(store, "SELECT min(prediction) FROM cv_predictions") == [(0,)]
+    signed = table.with_columns(pl.col("load") - 1.5)
+    assert trained_on(store, read, signed, SERIES).predict(signed, every_step=True)["prediction"].min() < -1
+
+
+def test_new_records_lose_their_fills_and_follow_the_ingests_where(store, read):
+    model = trained_on(store, read, fleet_table(), FLEET, where="site=north")
+    new = fleet_table(seed=1).filter(pl.col("hour") < 30)
+
+    def with_last_heat(value):
+        return model.predict(new.with_columns(heat=pl.when(hour=29).then(value).otherwise("heat")))
+
+    assert with_last_heat(-999).equals(with_last_heat(None))
+    assert not with_last_heat(70).equals(with_last_heat(None))
+    assert [len(model.predict(*each)) for each in ([new], [new.drop("site")])] == [6, 12]
+    assert model.predict(new, where={"site": "south"})["unit"][0] == "P-01"

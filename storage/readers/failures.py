@@ -1,0 +1,167 @@
+"""When each unit of a user's fleet fails: by a flag, by a column of remaining life, or at its last row."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from rulloss.data.dataset import INPUT, SECONDS_IN, Request
+from rulloss.errors import UserError, option
+from rulloss.storage.readers.cells import Table, key
+from rulloss.storage.readers.selection import as_names, equal_to
+
+SAME_UNIT = pl.col("unit") == pl.col("unit").shift()
+_SAMPLE = 20_000
+_YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f")
+_FLAGS = dict.fromkeys((*_YES, "failed"), True) | dict.fromkeys((*_NO, "censored"), False)
+_FLAG_NAME = re.compile(r"fail(ed|ure)?$|broke|censor|^event$")
+_OUTCOME_NAME, _FAILURE_WORD = re.compile(r"(.*_)?(status|outcome|state|result)"), r"^(fail|broke|dead)"
+_SURVIVAL_NAME = re.compile(r"((is|right)_?)*(censor(ed|ing)?|suspen(ded|sion)|surviv(ed|or)|alive|running|healthy|ok)")
+"""Of a flag that is set where a unit has not failed."""
+
+
+def _inverted(name: str, cells: pl.Series) -> bool:
+    return bool(_SURVIVAL_NAME.fullmatch(key(name))) and cells.drop_nulls().is_in(_YES + _NO).all()
+
+
+def flags_of(table: Table, failed: str) -> pl.Series:
+    """1 on the rows of failure. `failed` is that option."""
+    name, _, value = failed.partition("=")
+    cells, value = as_names(table.column(name)).str.to_lowercase().fill_null("0"), value.strip().lower()
+    flags = cells.replace_strict(_FLAGS, default=None)
+    if not value and _inverted(name, cells):
+        raise UserError(
+            f"{table.name}: by its name, '{name}' is set where a unit has not failed. "
+            f"Say which value marks a failure, which is most likely {option('failed', f'{name}=0')}."
+        )
+    if value:
+        flags = flags == _FLAGS[value] if value in _FLAGS and not flags.has_nulls() else equal_to(cells, [value])
+    if flags.has_nulls():
+        raise UserError(
+            f"{table.name}: '{name}' holds '{cells.filter(flags.is_null())[0]}', not 0 and 1 or yes and no. "
+            + _naming(name, cells)
+        )
+    return flags.cast(pl.Float64)
+
+
+def _naming(name: str, cells: pl.Series) -> str:
+    """How to name a column as the flag."""
+    values = as_names(cells).drop_nulls().str.to_lowercase().unique().sort()
+    if _inverted(name, values):
+        return f"Name it with {option('failed', f'{name}=0')}."
+    if len(words := values.filter(values.str.contains(_FAILURE_WORD))) == 1:
+        return f"Name it with {option('failed', f'{name}={words[0]}')}."
+    if values.is_in(list(_FLAGS)).all() and not _OUTCOME_NAME.fullmatch(key(name)):
+        return f"Name it with {option('failed', name)}."
+    return f"Say which of {', '.join(values.head(5))} marks a failure, with --failed '{name}=VALUE'."
+
+
+def refuse_unnamed(rows: pl.DataFrame, inputs: list[str], file: str) -> None:
+    """A flag or a RUL among the inputs, when every unit would be taken to fail at its last row."""
+    for name in inputs:
+        if (column := rows[INPUT + name]).n_unique() > 3:
+            continue
+        of_units = not rows.select(
+            (pl.col(column.name).ne_missing(pl.col(column.name).shift()) & SAME_UNIT).any()
+        ).item()
+        says_failed = column.dtype == pl.String and column.str.contains(_FAILURE_WORD).any()
+        if _FLAG_NAME.search(name) or (
+            of_units and (says_failed or _OUTCOME_NAME.fullmatch(name) or _SURVIVAL_NAME.fullmatch(name))
+        ):
+            raise UserError(
+                f"{file}: '{name}' looks like a failure flag, but every unit would be taken to have failed. "
+                f"{_naming(name, column)} If every unit did fail at its last row, add {option('exclude', name)}."
+            )
+    sample = rows.head(_SAMPLE)
+    for name in (name for name in countdowns(sample) if name in inputs):
+        never_rises = not sample.select(((pl.col(INPUT + name).diff() > 0) & SAME_UNIT).any()).item()
+        if never_rises and any(abs(countdown(sample, INPUT + name) / size - 1) < 1e-6 for size in SECONDS_IN.values()):
+            raise UserError(
+                f"{file}: '{name}' counts down like a RUL. Name it with {option('rul', name)}. "
+                f"If it is known in time and says nothing certain of the failure, add {option('keep', name)}."
+            )
+
+
+def without_marks(rows: pl.DataFrame, name: str, file: str) -> tuple[pl.DataFrame, list[str]]:
+    """A RUL such as 9999 or −1 that stands still, far from all that count down, marks a unit that has not failed."""
+    rul = pl.col("rul")
+    moves = rows.select(rul, fall=-rul.diff().over("unit"), still=(rul.min() == rul.max()).over("unit"))
+    counting, stuck = moves.filter(pl.col("fall") > 0), moves.filter("still", fall=0)["rul"].unique()
+    if counting.is_empty():
+        return rows, []
+    top = counting.select((rul + pl.col("fall")).max() + 3 * pl.col("fall").max()).item()
+    if (stuck == 0).any() and (moves.filter("still", rul=0, fall=0).height > 2):
+        unit = rows.filter(moves["still"] & (moves["fall"] == 0), rul=0)["unit"][0]
+        raise UserError(
+            f"{file}: '{name}' is 0 on every row of unit '{unit}'. If it has not failed, leave its RUL empty."
+        )
+    marks = stuck.filter((stuck < 0) | (stuck > top)).sort().to_list()
+    notes = [f"{name}: {mark:.7g} does not count down, so it is taken as a fill" for mark in marks]
+    return rows.with_columns(pl.when(~rul.is_in(marks)).then(rul)), notes
+
+
+def countdown(rows: pl.DataFrame, column: str) -> float:
+    """How much of the time column passes for each 1 that the column falls, or NaN if it does not fall steadily."""
+    moves = rows.select(passed=pl.col("time").diff(), fall=-pl.col(column).diff()).filter(
+        rows.select(SAME_UNIT).to_series(), pl.col("fall") != 0
+    )
+    rates = (moves["passed"] / moves["fall"]).to_numpy()
+    usual = np.median(rates) if len(rates) else np.nan
+    if not (usual > 0 and np.mean(np.abs(rates / usual - 1) < 0.11) > 0.7):
+        return np.nan
+    over_weekends = usual == SECONDS_IN["days"] and np.mean(rates == 3 * usual) > 0.1
+    return SECONDS_IN["business days"] if over_weekends else float(usual)
+
+
+def countdowns(rows: pl.DataFrame) -> list[str]:
+    numeric = [c.name for c in rows if c.name.startswith(INPUT) and c.dtype == pl.Float64]
+    return [name.removeprefix(INPUT) for name in numeric if np.isfinite(countdown(rows.head(_SAMPLE), name))]
+
+
+def rul_unit(rows: pl.DataFrame, request: Request, clocked: bool, file: str) -> str:
+    """The unit in which the RUL column counts, checked against the times."""
+    rate = countdown(rows, "rul")
+    for unit in SECONDS_IN:
+        if bool(unit) == clocked and abs(rate / SECONDS_IN[unit] - 1) < 0.05:
+            return unit
+    if rows["rul"].drop_nulls().n_unique() <= 1:
+        raise UserError(
+            f"{file}: '{request.rul}' is constant or empty, so there is nothing to learn. Name the RUL with --rul."
+        )
+    if np.isfinite(rate):
+        raise UserError(
+            f"{file}: '{request.rul}' falls by 1 while '{request.time[0]}' rises by "
+            f"{rate:g}{' s' if clocked else ''}. RUL must "
+            "be in the unit of the time column: convert it, or name the column that it counts in with --time."
+        )
+    others = countdowns(rows)
+    mend = "Name the true RUL with --rul."
+    if others:
+        mend = (
+            f"'{others[0]}' does. "
+            f"If the two are swapped, add {option('rename', f'{request.rul}={others[0]}')} "
+            + option("rename", f"{others[0]}={request.rul}")
+        )
+    raise UserError(f"{file}: '{request.rul}' does not count down as time passes. {mend}")
+
+
+def with_target(rows: pl.DataFrame, request: Request, time_per_unit: float, file: str) -> pl.DataFrame:
+    time = pl.col("time")
+    if "rul" in rows.columns:
+        last_known = (pl.col("rul") + time / time_per_unit).drop_nulls().last().over("unit")
+        target = pl.col("rul").fill_null(last_known - time / time_per_unit)
+    elif "flag" in rows.columns:
+        flagged = pl.col("flag") > 0
+        if re.search("censor|suspen", key(request.failed.partition("=")[0])):
+            # It speaks of the end of the record, and may be set on the last row alone.
+            flagged = flagged & (time == time.max().over("unit"))
+        spells = (flagged & ~flagged.shift(fill_value=False)).sum().over("unit")
+        if len(again := rows.filter(spells > 1)):
+            raise UserError(
+                f"{file}: unit '{again['unit'][0]}' fails more than once. "
+                "Give each life, from one repair to the next failure, its own id."
+            )
+        target = (time.filter(flagged).max().over("unit") - time) / time_per_unit
+    else:
+        target = (time.max().over("unit") - time) / time_per_unit
+    return rows.with_columns(target=target).drop("rul", "flag", strict=False)
