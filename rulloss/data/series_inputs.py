@@ -33,12 +33,10 @@ class SeriesLayout:
 
 def on_grid(rows: pl.DataFrame, step: Step) -> pl.DataFrame:
     """One row for every step from the first to the last. `even` is its time if all steps were of one length."""
-    times = rows["time"].to_numpy()
-    grid = pl.DataFrame({"time": step.stamps(times)}).with_columns(place=pl.int_range(pl.len()))
-    placed = rows.drop("time").with_columns(place=step.places(times))
-    return grid.join(placed, on="place", how="left", maintain_order="left").with_columns(
-        even=step.even_start(times[0]) + pl.col("place") * step.size
-    )
+    stamps = step.stamps(times := rows["time"].to_numpy())
+    row_at = pl.repeat(None, len(stamps), dtype=pl.Int64, eager=True).scatter(step.places(times), np.arange(len(rows)))
+    even = step.even_start(times[0]) + np.arange(len(stamps)) * step.size
+    return rows.select(pl.all().gather(row_at)).with_columns(time=stamps, even=even)
 
 
 def split_steps(steps: int) -> tuple[int, int]:

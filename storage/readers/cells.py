@@ -24,6 +24,11 @@ def as_text(cells: pl.Series) -> pl.Series:
     return cells.dt.to_string() if cells.dtype == pl.Duration else cells.cast(pl.String)
 
 
+def has_more_values(column: pl.Series, than: int) -> bool:
+    """Its first rows mostly tell, and counting all is slow."""
+    return column.head(10_000).n_unique() > than or column.n_unique() > than
+
+
 @dataclass(frozen=True)
 class Table:
     name: str

@@ -7,7 +7,7 @@ import polars as pl
 
 from rulloss.data.dataset import INPUT, SECONDS_IN, Request
 from rulloss.errors import UserError, option
-from rulloss.storage.readers.cells import Table, key
+from rulloss.storage.readers.cells import Table, has_more_values, key
 from rulloss.storage.readers.selection import as_names, equal_to
 
 SAME_UNIT = pl.col("unit") == pl.col("unit").shift()
@@ -59,7 +59,7 @@ def _naming(name: str, cells: pl.Series) -> str:
 def refuse_unnamed(rows: pl.DataFrame, inputs: list[str], file: str) -> None:
     """A flag or a RUL among the inputs, when every unit would be taken to fail at its last row."""
     for name in inputs:
-        if (column := rows[INPUT + name]).n_unique() > 3:
+        if has_more_values(column := rows[INPUT + name], 3):
             continue
         of_units = not rows.select(
             (pl.col(column.name).ne_missing(pl.col(column.name).shift()) & SAME_UNIT).any()

@@ -59,7 +59,7 @@ def unit_rows(numbers: Numbers, request: Request, columns: list[pl.Series]) -> t
     rows, merged = without_repeats(rows, ["unit", "time"], must_agree, table, request, fault)
     if times.dtype == pl.Duration:
         _refuse_midnight(rows, request, table.name)
-    return rows.sort(pl.col("unit").cast(pl.Float64, strict=False), "unit", "time"), times.dtype, merged
+    return rows, times.dtype, merged
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import polars as pl
 
 from rulloss.data.dataset import INPUT
 from rulloss.errors import UserError, option
-from rulloss.storage.readers.cells import key
+from rulloss.storage.readers.cells import has_more_values, key
 from rulloss.storage.readers.failures import countdown
 from rulloss.storage.readers.numbers import MAX_CATEGORIES
 
@@ -81,7 +81,7 @@ def refuse_fleet_leaks(
         of_units = not (column.ne_missing(column.shift()).to_numpy() & ~first).any()
         if of_units and _tells_outcome(units[column.name], units["target"].is_not_null()):
             return "says whether each unit failed"
-        if column.n_unique() <= MAX_CATEGORIES:
+        if not has_more_values(column, MAX_CATEGORIES):
             levels = failed.group_by(column.name).agg(pl.col("target").max(), pl.len())
             if len(levels.filter(pl.col("target") == 0, pl.col("len") >= FEWEST_MARKS).drop_nulls()):
                 return "has a value that only the rows of failure have"

@@ -9,7 +9,7 @@ import polars as pl
 from rulloss.data import fills
 from rulloss.data.dataset import INPUT, Request
 from rulloss.errors import UserError, option
-from rulloss.storage.readers.cells import Table, key
+from rulloss.storage.readers.cells import Table, has_more_values, key
 from rulloss.storage.readers.numbers import MAX_CATEGORIES, Numbers
 from rulloss.wording import listed
 
@@ -61,15 +61,15 @@ def by_name(inputs: Iterable[pl.Series]) -> dict[str, pl.Series]:
 
 def why_useless(column: pl.Series, same_unit: pl.Series) -> str:
     """`same_unit` says for each row, in order of time, whether the one before it is of the same unit."""
-    distinct = column.drop_nulls().n_unique()
-    if distinct <= 1:
-        return "constant" if distinct else "empty"
+    if not has_more_values(values := column.drop_nulls(), 1):
+        return "constant" if len(values) else "empty"
     if column.dtype == pl.String:
-        return f"text with {distinct:,} different values" if distinct > MAX_CATEGORIES else ""
-    if column.has_nulls() or (column % 1 != 0).any():
+        return f"text with {values.n_unique():,} different values" if has_more_values(values, MAX_CATEGORIES) else ""
+    if column.has_nulls() or (column.head(1000) % 1 != 0).any() or (column % 1 != 0).any():
         return ""
+    distinct, name = column.n_unique(), column.name.removeprefix(INPUT)
     numbered = distinct == len(column) == column.max() - column.min() + 1  # type: ignore[operator]
-    is_index = _INDEX.fullmatch(name := column.name.removeprefix(INPUT)) and (distinct == len(column) or name[0] == "_")
+    is_index = _INDEX.fullmatch(name) and (distinct == len(column) or name.startswith("_index"))
     counts = distinct > 2 and (column.diff().filter(same_unit) == 1).all()
     return "a row counter" if numbered or is_index or counts else ""
 

@@ -75,9 +75,13 @@ def without_repeats(
 
     The columns that must agree are asked for only if there are repeats. `fault` describes the rows of one key.
     """
-    repeated, rule = rows.select(pl.struct(keys).is_duplicated()).to_series(), request.duplicates
-    if not repeated.any():
-        return rows.sort(keys), 0
+    # Ids that are numbers go in the order of those.
+    order = [*(pl.col(name).cast(pl.Float64, strict=False) for name in keys[:-1]), *keys]
+    ordered, rule = rows.sort(order), request.duplicates
+    if not ordered.select(pl.all_horizontal(pl.col(keys) == pl.col(keys).shift()).any()).item():
+        return ordered, 0
+    del ordered
+    repeated = rows.select(pl.struct(keys).is_duplicated()).to_series()
     groups = rows.filter(repeated).group_by(keys, maintain_order=True)
     if not rule and (columns := must_agree()):
         differ = groups.agg(pl.col(name).drop_nulls().n_unique() > 1 for name in columns)
@@ -97,5 +101,5 @@ def without_repeats(
         return pl.when(values.min() == values.max()).then(values.min()).otherwise(values.sort().mean())
 
     merged = groups.agg(merge(name) for name in rows.columns if name not in keys).select(rows.columns)
-    result = pl.concat([rows.filter(~repeated), merged]).sort(keys)
+    result = pl.concat([rows.filter(~repeated), merged]).sort(order)
     return result, len(rows) - len(result)

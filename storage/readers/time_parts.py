@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from rulloss.errors import UserError
-from rulloss.storage.readers.cells import as_text, key
+from rulloss.storage.readers.cells import key
 from rulloss.storage.readers.numbers import Numbers, is_mostly
+from rulloss.storage.readers.selection import as_names
 from rulloss.storage.readers.spellings import DAY, as_duration, parsed, seconds_of, slashed
 from rulloss.storage.readers.times import as_number, as_spelt, is_number, read_column
 
@@ -15,19 +16,15 @@ _AFTER_YEAR = {r"mo(n(th)?)?|mm?": "%m", r"q|qtr|quarter": "%q", r"w|wk|kw|(iso_
 """What the column after the year is, by its name."""
 
 
-def _text(cells: pl.Series) -> pl.Series:
-    return as_text(cells).str.replace(r"^(\d+)[.,]0+$", "${1}")
-
-
 def _padded(cells: pl.Series) -> pl.Series:
     """With the zeros that a number has lost at its start."""
-    text = _text(cells)
+    text = as_names(cells)
     return text.str.zfill(text.str.len_chars().to_numpy().max()) if is_mostly(text, r"^\d+$") else text
 
 
 def _calendar(columns: list[pl.Series]) -> list[str]:
     """The fields of a date that starts with its year. Where the next column's name does not tell, its values do."""
-    year, second = _text(columns[0]), _text(columns[1])
+    year, second = as_names(columns[0].unique()), as_names(columns[1].unique())
     short = key(year.name) in ("year", "yr", "yy") and is_mostly(year, r"^\d\d?$")
     highest = second.str.extract(r"(\d+)").cast(pl.Float64).max() or 0
     by_value = "%j" if highest > 53 else "%q" if highest == 4 and len(columns) == 2 else "%m"  # type: ignore[operator]
@@ -55,7 +52,7 @@ def _clock(numbers: Numbers, columns: list[pl.Series]) -> pl.Series:
     if columns[0].dtype == pl.Duration:
         return as_number(columns[0])
     if not all(map(is_number, columns)):
-        text = pl.select(pl.concat_str(map(_text, columns), separator=":")).to_series()
+        text = pl.select(pl.concat_str(map(as_names, columns), separator=":")).to_series()
         return seconds_of(text.str.replace(r":(\D)", " ${1}"))
     first, *others = numbers.complete(each.name for each in columns)
     seconds = first * 3600 if others else _of_one_number(first)
@@ -74,10 +71,14 @@ def read_time(numbers: Numbers, names: Sequence[str], date_format: str = "") -> 
         text = pl.select(pl.concat_str(map(_padded, columns), separator=" ")).to_series()
         if not (times := next(iter(as_spelt(text, date_format).values()))).has_nulls():
             return times
-    if is_mostly(_text(columns[0]), r"^(\d{1,4}|[A-Za-z]+)$"):
+    if is_mostly(as_names(columns[0].head(100)), r"^(\d{1,4}|[A-Za-z]+)$"):
         fields = re.findall(r"%-?\w", slashed(date_format)) or _calendar(columns)
-        parts = (_text(c).str.replace(r"^[A-Za-z]{1,2}(\d)", "${1}") for c in columns[: len(fields)])
-        days, count = parsed(pl.select(pl.concat_str(parts, separator="/")).to_series(), "/".join(fields)), len(fields)
+        count, parts = len(fields), pl.select(pl.concat_str(map(as_names, columns[: len(fields)]), separator="/"))[:, 0]
+        distinct = parts.unique()
+        # Q1 and W07 are 1 and 07.
+        days = parts.replace_strict(
+            distinct, parsed(distinct.str.replace(r"/[A-Za-z]{1,2}(\d)", "/${1}"), "/".join(fields))
+        )
     else:
         days, count = read_column(numbers, names[0], date_format), 1
         if days.dtype != pl.Datetime or (days != days.dt.truncate("1d")).any():
@@ -86,6 +87,6 @@ def read_time(numbers: Numbers, names: Sequence[str], date_format: str = "") -> 
             )
     times = days + as_duration(_clock(numbers, columns[count:])) if columns[count:] else days
     if (rows := times.is_null().arg_true()).len():
-        given = ", ".join(f"{column.name} {_text(column)[rows[0]]}" for column in columns)
+        given = ", ".join(f"{column.name} {as_names(column)[rows[0]]}" for column in columns)
         raise UserError(f"{table.row(rows[0])}: {given} is not a time. The columns must go from the year to the clock.")
     return times
