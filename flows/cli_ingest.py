@@ -24,7 +24,7 @@ class Own:
         name: The dataset's name. Ingesting under a name again replaces that dataset.
         time: The time column, or several from the year or date to the clock.
         exclude: Columns that are not inputs.
-        keep: Columns to take as they are, though they look like the target or seem to hold fill values.
+        keep: Inputs that look like the target but are known in time; or COLUMN=VALUE, for a reading like a fill.
         duplicates: For rows of one time, or of one step of a series, that disagree.
         date_format: The time's spelling, such as %d/%m/%Y; or serial for a spreadsheet's days, unix, or number.
         decimal: For ambiguous numbers: the decimal mark, a point or a comma.

@@ -216,7 +216,7 @@ def ingest(
         sheet: The sheet of a workbook to read, or several with commas between them.
         where: Read only the rows with COLUMN=VALUE.
         missing: Words or numbers that stand for a missing value, with commas between them.
-        keep: Columns to take as they are, though they look like the target or seem to hold fill values.
+        keep: Inputs that look like the target but are known in time; or COLUMN=VALUE, for a reading like a fill.
         date_format: The time's spelling, such as %d/%m/%Y, if it is ambiguous.
         decimal: The decimal mark, a point or a comma, if numbers are ambiguous.
     """

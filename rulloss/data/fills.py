@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-_USUAL = re.compile(r"-?(9999*|[67]999|8888+|3276[78]|65535|214748364[78]|4294967295)|-?99|-9")
-"""By their digits, wherever the decimal point is."""
-_ALSO_USUAL = (-1.0, -200.0)
-MANY_VALUES, EXTREMES = 10, 3
+_NINES = re.compile(r"-?9*\.?9+")
+_ALSO_USUAL = {-1, -200, -6999, -7999, 7999, -8888, 8888, -32767, -32768, 32767, 65535, -(2**31), 2**31 - 1, 2**32 - 1}
+MANY_VALUES, EXTREMES, SPIKES = 10, 3, 2
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,10 @@ class _Rest:
     """A few values may be codes or set points, of which any can lie apart."""
 
     def ranges_away(self, value: float) -> float:
-        return max(self.low - value, value - self.high) / (self.high - self.low) if self.high > self.low else 0.0
+        if self.high == self.low:
+            # Two values may be the states of a switch.
+            return np.inf if value <= -99 else 0.0
+        return max(self.low - value, value - self.high) / (self.high - self.low)
 
     def is_only_negative(self, value: float) -> bool:
         return self.many and value < 0 <= self.low
@@ -39,56 +41,58 @@ class _Rest:
 
 def _is_usual(value: float) -> bool:
     """Seven digits are compared, since single precision stores −999.9 as −999.900024."""
-    digits = f"{value:.0f}" if value % 1 == 0 else f"{value:.7g}".replace("0.", "").replace(".", "")
-    return value in _ALSO_USUAL or (bool(_USUAL.fullmatch(digits)) and not 0 < value < 9.99)
+    nines = _NINES.fullmatch((f"{value:.0f}" if value % 1 == 0 else f"{value:.7g}").replace("0.", "."))
+    return value in _ALSO_USUAL or bool(nines and (value < -0.9 or value >= 99 or value == 9.999))
 
 
 def _is_fill(value: float, count: int, rest: _Rest) -> bool:
-    """For one of the usual numbers. The less it looks like a fill, the further off it must lie."""
-    away = rest.ranges_away(value)
-    if not rest.many or count == 1:
-        return away > 10 and (value <= -99 or value >= 999)
-    if value in (-1, -9):
-        return away > 2
-    return away > 0.25 or rest.is_only_negative(value)
+    """For one of the usual numbers. The more often it would be a true reading, the further off it must lie."""
+    away, only_negative = rest.ranges_away(value), rest.is_only_negative(value)
+    if count == 1:
+        return abs(value) >= 999 and (away > 3 or only_negative)
+    if not rest.many:
+        return abs(value) >= 9 and away > 5
+    if value == -1:
+        return away > 2 or (only_negative and rest.low >= 2)
+    return away > 1.5 or only_negative
 
 
 def _fills_in(name: str, column: pl.Series) -> list[Fill]:
     """Only a column's extremes can be fills. A sensor's limit is none, since other readings come close to it."""
-    ends = [each for each in (column.min(), column.max()) if isinstance(each, float) and each]
-    if not any(_is_usual(end) or (column == end).sum() > 1 for end in ends):
+    ends = pl.concat([column.top_k(EXTREMES), column.bottom_k(EXTREMES)]).drop_nulls()
+    if not any(map(_is_usual, ends)) and not ends.filter(ends != 0).is_duplicated().any():
         return []
     values, counts = np.unique(column.drop_nulls().to_numpy(), return_counts=True)
     extreme = np.union1d(np.arange(len(values))[:EXTREMES], np.arange(len(values))[-EXTREMES:])
     usual = [place for place in extreme if _is_usual(values[place])]
 
-    def rest_without(places: list[int]) -> _Rest:
-        others = np.delete(values, places)
+    def rest_without(places: list[int], spikes: int = 0) -> _Rest:
+        others, times = np.delete(values, places), np.delete(counts, places)
+        if len(others) > 5 * MANY_VALUES and spikes:
+            outermost = [place for place in range(-spikes, spikes) if times[place] == 1]
+            others = np.delete(others, outermost)
         return _Rest(others[0], others[-1], len(others) >= MANY_VALUES) if len(others) else _Rest(0, 0, False)
 
-    found = [place for place in usual if _is_fill(values[place], counts[place], rest_without(usual))]
+    def is_fill(place: int) -> bool:
+        """One that is frequent is told even beside a spike or two."""
+        if _is_fill(values[place], counts[place], rest_without(usual)):
+            return True
+        return counts[place] > SPIKES and rest_without(usual, SPIKES).ranges_away(values[place]) > 3
+
+    found = list(filter(is_fill, usual))
     fills = [Fill(name, float(values[place]), int(counts[place]), True) for place in found]
     left = [place for place in extreme if place not in found]
     for place in {*left[:1], *left[-1:]}:
         value, rest = values[place], rest_without([*found, place])
-        apart = rest.ranges_away(value) > 3 or (value <= -100 and rest.is_only_negative(value))
-        if value and counts[place] >= 3 and rest.many and apart:
+        far = 0.5 if place in usual and abs(value) >= 999 else 3
+        apart = rest.ranges_away(value) > far or (value <= -100 and rest.is_only_negative(value))
+        if value and counts[place] > SPIKES and rest.many and apart:
             fills.append(Fill(name, float(value), int(counts[place]), False))
     return fills
 
 
 def fills_of(columns: dict[str, pl.Series]) -> list[Fill]:
-    """Of one table. A −1 that is too close to tell is a fill if it stands in the rows where other columns have one."""
-    found = [fill for name, column in columns.items() for fill in _fills_in(name, column)]
-    if not (sure := [columns[fill.column] == fill.value for fill in found if fill.sure]):
-        return found
-    unread = pl.select(pl.any_horizontal(sure)).to_series().fill_null(False)
-    for name, column in columns.items():
-        if column.min() == -1 and name not in {fill.column for fill in found}:
-            marked = (column == -1).fill_null(False)
-            if marked.sum() == (column < 0).sum() and (marked & unread).sum() > 0.9 * int((marked | unread).sum()):
-                found.append(Fill(name, -1, int(marked.sum()), True))
-    return found
+    return [fill for name, column in columns.items() for fill in _fills_in(name, column)]
 
 
 def without(column: pl.Series, values: list[float]) -> pl.Series:

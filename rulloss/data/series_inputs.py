@@ -35,7 +35,7 @@ def on_grid(rows: pl.DataFrame, step: Step) -> pl.DataFrame:
     """One row for every step from the first to the last. `even` is its time if all steps were of one length."""
     stamps = step.stamps(times := rows["time"].to_numpy())
     row_at = pl.repeat(None, len(stamps), dtype=pl.Int64, eager=True).scatter(step.places(times), np.arange(len(rows)))
-    even = step.even_start(times[0]) + np.arange(len(stamps)) * step.size
+    even = step.even_start(times) + np.arange(len(stamps)) * step.size
     return rows.select(pl.all().gather(row_at)).with_columns(time=stamps, even=even)
 
 

@@ -43,10 +43,16 @@ class Step:
     def weekdays(self) -> list[str]:
         return [] if self.every == MONTHS else self.every.split()
 
+    def _own_days(self, times: ndarray) -> ndarray:
+        """A midnight in Britain is on the day before in UTC, but only in summer. The days that count tell which."""
+        days = _days(times).astype("datetime64[D]")
+        moved = days + {0: -1, DAY - 3600: 1}.get(times[0] % DAY, 0)
+        return moved if np.is_busday(moved, self.every).all() and not np.is_busday(days, self.every).all() else days
+
     def places(self, times: ndarray) -> ndarray:
         """Each time's step, counted from the first. The times are in order."""
         if self.weekdays:
-            days = _days(times).astype("datetime64[D]")
+            days = self._own_days(times)
             return np.busday_count(days[0], days, self.every)
         gaps = np.diff(times)
         if _are_multiples(gaps[gaps > 0], self.size, self.size / 4):
@@ -56,13 +62,13 @@ class Step:
 
     def days_off(self, times: ndarray) -> ndarray:
         """Those times that fall on a day which does not count."""
-        return times[~np.is_busday(_days(times).astype("datetime64[D]"), self.every)] if self.weekdays else times[:0]
+        return times[~np.is_busday(self._own_days(times), self.every)] if self.weekdays else times[:0]
 
-    def even_start(self, first: float) -> float:
+    def even_start(self, times: ndarray) -> float:
         """On a clock that gives each step the mean size, and each weekday the same phase in every week."""
         if not self.weekdays:
-            return first
-        return float(np.busday_count("1970", np.datetime64(int(first // DAY), "D"), self.every) * self.size)
+            return float(times[0])
+        return float(np.busday_count("1970", self._own_days(times)[0], self.every) * self.size)
 
     def stamps(self, times: ndarray, ahead: int = 0) -> ndarray:
         """The time of each step from the first to the last, and of some more. A step that has a row keeps its time."""
@@ -70,7 +76,7 @@ class Step:
         every = np.arange(known[-1] + 1 + ahead)
         before = np.searchsorted(known, every, "right") - 1
         if self.weekdays:
-            days = _days(times)[before].astype("datetime64[D]")
+            days = self._own_days(times)[before]
             return (
                 times[before]
                 + (np.busday_offset(days, every - known[before], weekmask=self.every) - days).astype(int) * DAY
@@ -96,12 +102,18 @@ class Step:
 
 
 def _monthly(times: ndarray, known: ndarray, wanted: ndarray) -> ndarray:
-    """The times of the months that are wanted, on the day of the month that the known ones mostly have."""
+    """The times of the months that are wanted: as in the same month of another year, which has the same summer time.
+
+    Without one, they are on the day of the month that most have.
+    """
     stamps = pl.select(as_stamps(pl.lit(pl.Series(times)))).to_series()
-    anchor = (stamps.dt.day() == stamps.dt.day().mode().max()).arg_true()[-1]
-    moved = pl.lit(stamps[anchor]).dt.offset_by(pl.format("{}mo", pl.Series(wanted - known[anchor])))
-    at_the_end = (stamps == stamps.dt.month_end()).sum() > len(stamps) / 2
-    return pl.select((moved.dt.month_end() if at_the_end else moved).dt.epoch("us") / 1e6).to_series().to_numpy()
+    model = np.full(12, (stamps.dt.day() == stamps.dt.day().mode().max()).arg_true()[-1])
+    model[known % 12] = np.arange(len(known))
+    at_the_end, model = stamps == stamps.dt.month_end(), model[wanted % 12]
+    moved = stamps[model].dt.offset_by(pl.Series(wanted - known[model]).cast(pl.String) + "mo")
+    if at_the_end.sum() > len(stamps) / 2:
+        moved = moved.dt.month_end().zip_with(stamps[model].dt.day() > 15, moved)
+    return moved.dt.epoch("us").to_numpy() / 1e6
 
 
 def usual_gap(gaps: ndarray) -> float:

@@ -113,6 +113,11 @@ def cleaned(cells: pl.DataFrame) -> pl.DataFrame:
     return cells.filter(pl.any_horizontal(pl.all().is_not_null())) if cells.width else cells
 
 
+def _same_forms(row: list[str], other: list[str]) -> bool:
+    forms = ([re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", cell)) for cell in each] for each in (row, other))
+    return any("0" in form and form == other_form for form, other_form in zip(*forms, strict=True))
+
+
 def _headed(cells: pl.DataFrame, name: str, wanted: Iterable[str]) -> Table:
     """The header is the row that names a wanted column, or else the fullest above the numbers."""
     head = [[cell or "" for cell in row] for row in cells.head(HEAD).iter_rows()]
@@ -130,6 +135,9 @@ def _headed(cells: pl.DataFrame, name: str, wanted: Iterable[str]) -> Table:
     first = next(
         (i for i in range(start, len(head)) if numbers[i] and numbers[i] >= (1 if start else usual / 2)), start
     )
+    # A row whose readings are empty may have no number, but it has a date of the same form as the next row's.
+    while header is not None and start < first < len(head) and _same_forms(head[first - 1], head[first]):
+        first -= 1
     if header is None and first:
         header = max(range(first), key=lambda i: len(set(head[i]) - {""}))
     body = cells[first:]

@@ -31,16 +31,13 @@ def text_of(data: bytes, name: str) -> str:
 
 def _delimiter(lines: list[str]) -> str | None:
     """From the body of the table, below any title and above any cut. None stands for blanks."""
-    sniffer = csv.Sniffer()
-    # A comma comes last, since it may be a decimal mark. DuckDB's sniffer would take it first.
-    sniffer.preferred = ["\t", ";", "|", ","]
-    body = lines[len(lines) // 3 : -1] or lines
-    # Lines from far apart, so that what one unit's name contains is not taken for a separator.
-    sample = "".join(line[:20_000] for line in body[:: len(body) // 10 + 1]).replace("'", "")
-    try:
-        return sniffer.sniff(sample, "\t;|,").delimiter
-    except csv.Error:
-        return None
+    body = [line[:20_000] for line in lines[len(lines) // 3 : -1] or lines]
+    # A comma comes last, since it may be a decimal mark. The sniffers of DuckDB and Python get that, or quotes, wrong.
+    for delimiter in "\t;|,":
+        [(width, count)] = Counter(map(len, csv.reader(body, delimiter=delimiter))).most_common(1)
+        if width > 1 and count > 0.8 * len(body) and any(delimiter in line for line in lines[: len(lines) // 3 + 1]):
+            return delimiter
+    return None
 
 
 def _head(text: str) -> list[str]:

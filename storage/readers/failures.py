@@ -8,27 +8,35 @@ import polars as pl
 from rulloss.data.dataset import INPUT, SECONDS_IN, Request
 from rulloss.errors import UserError, option
 from rulloss.storage.readers.cells import Table, has_more_values, key
+from rulloss.storage.readers.records import is_kept
 from rulloss.storage.readers.selection import as_names, equal_to
 
 SAME_UNIT = pl.col("unit") == pl.col("unit").shift()
-_SAMPLE = 20_000
+_SAMPLE, _FLAG_VALUES = 20_000, 6
 _YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f")
 _FLAGS = dict.fromkeys((*_YES, "failed"), True) | dict.fromkeys((*_NO, "censored"), False)
 _FLAG_NAME = re.compile(r"fail(ed|ure)?$|broke|censor|^event$")
-_OUTCOME_NAME, _FAILURE_WORD = re.compile(r"(.*_)?(status|outcome|state|result)"), r"^(fail|broke|dead)"
-_SURVIVAL_NAME = re.compile(r"((is|right)_?)*(censor(ed|ing)?|suspen(ded|sion)|surviv(ed|or)|alive|running|healthy|ok)")
+_OUTCOME_NAME = re.compile(r"(.*_)?(status|outcome|state|result|label|target|fault|dead)|(event|fail(ure)?)_.*")
+_SURVIVAL_NAME = re.compile(
+    r"(?!un|not_?cens).*(cens(or|$|_)|suspen|surviv|alive|running|healthy|in_?service|\bactive|\bok$|not?_?fail)"
+)
 """Of a flag that is set where a unit has not failed."""
+_FAILURE_WORD, _SOUND_WORD = r"^(fail|broke|dead)", r"^(no[ _]|none$|ok$|normal$)"
 
 
 def _inverted(name: str, cells: pl.Series) -> bool:
-    return bool(_SURVIVAL_NAME.fullmatch(key(name))) and cells.drop_nulls().is_in(_YES + _NO).all()
+    return bool(_SURVIVAL_NAME.match(key(name))) and cells.drop_nulls().is_in(_YES + _NO).all()
+
+
+def flag_column(failed: str) -> str:
+    return failed.partition("=")[0].removesuffix("!")
 
 
 def flags_of(table: Table, failed: str) -> pl.Series:
     """1 on the rows of failure. `failed` is that option."""
-    name, _, value = failed.partition("=")
-    cells, value = as_names(table.column(name)).str.to_lowercase().fill_null("0"), value.strip().lower()
-    flags = cells.replace_strict(_FLAGS, default=None)
+    name, value = flag_column(failed), failed.partition("=")[2].strip().lower()
+    given = as_names(table.column(name)).str.to_lowercase()
+    flags = (cells := given.fill_null("0")).replace_strict(_FLAGS, default=None)
     if not value and _inverted(name, cells):
         raise UserError(
             f"{table.name}: by its name, '{name}' is set where a unit has not failed. "
@@ -39,38 +47,55 @@ def flags_of(table: Table, failed: str) -> pl.Series:
     if flags.has_nulls():
         raise UserError(
             f"{table.name}: '{name}' holds '{cells.filter(flags.is_null())[0]}', not 0 and 1 or yes and no. "
-            + _naming(name, cells)
+            + _naming(name, given)
         )
+    if failed.startswith(f"{name}!="):
+        # An empty cell is no failure, unless the column marks the units that have not failed.
+        flags = ~flags & (given.is_not_null() | bool(_SURVIVAL_NAME.match(key(name))))
     return flags.cast(pl.Float64)
 
 
-def _naming(name: str, cells: pl.Series) -> str:
-    """How to name a column as the flag."""
+def _naming(name: str, cells: pl.Series, mark: str = "") -> str:
+    """How to name a column as the flag. `mark` is a value that only the last rows of some units have."""
     values = as_names(cells).drop_nulls().str.to_lowercase().unique().sort()
-    if _inverted(name, values):
-        return f"Name it with {option('failed', f'{name}=0')}."
-    if len(words := values.filter(values.str.contains(_FAILURE_WORD))) == 1:
-        return f"Name it with {option('failed', f'{name}={words[0]}')}."
-    if values.is_in(list(_FLAGS)).all() and not _OUTCOME_NAME.fullmatch(key(name)):
-        return f"Name it with {option('failed', name)}."
+    failures, sound = (values.filter(values.str.contains(words)) for words in (_FAILURE_WORD, _SOUND_WORD))
+    survives, flags = _SURVIVAL_NAME.match(key(name)), values.is_in(list(_FLAGS)).all()
+    ways = [
+        (_inverted(name, values), f"{name}=0"),
+        (len(failures) == 1, f"{name}={''.join(failures)}"),
+        (len(sound) == 1, f"{name}!={''.join(sound)}"),
+        (len(values) == 1 and not flags, f"{name}{'!' if survives else ''}={''.join(values)}"),
+        (mark and not survives, f"{name}={mark}"),
+        (flags and (_FLAG_NAME.search(key(name)) or key(name).startswith("event")), name),
+    ]
+    if way := next((way for applies, way in ways if applies), ""):
+        return f"Name it with {option('failed', way)}."
     return f"Say which of {', '.join(values.head(5))} marks a failure, with --failed '{name}=VALUE'."
+
+
+def _looks_like_flag(rows: pl.DataFrame, name: str) -> tuple[bool, str]:
+    """With the value that only the last rows of some units have, if there is one."""
+    column, same_unit = as_names(rows[INPUT + name]), rows.select(SAME_UNIT.fill_null(False)).to_series()
+    is_last = ~same_unit.shift(-1, fill_value=False)
+    at_ends = column.filter(is_last).drop_nulls()
+    marks = at_ends.filter(~at_ends.is_in(column.filter(~is_last).unique().implode()))
+    mark = marks[0] if marks.n_unique() == 1 and 3 <= len(marks) < is_last.sum() else ""
+    of_units = not (column.ne_missing(column.shift()) & same_unit).any()
+    named = _OUTCOME_NAME.fullmatch(name) or _SURVIVAL_NAME.match(name)
+    says_failed = pl.concat([marks, *[at_ends] * of_units]).str.contains(_FAILURE_WORD).any()
+    return bool(_FLAG_NAME.search(name) or (of_units and named) or says_failed or mark), mark
 
 
 def refuse_unnamed(rows: pl.DataFrame, inputs: list[str], file: str) -> None:
     """A flag or a RUL among the inputs, when every unit would be taken to fail at its last row."""
     for name in inputs:
-        if has_more_values(column := rows[INPUT + name], 3):
+        if has_more_values(column := rows[INPUT + name], _FLAG_VALUES) or not has_more_values(column, 1):
             continue
-        of_units = not rows.select(
-            (pl.col(column.name).ne_missing(pl.col(column.name).shift()) & SAME_UNIT).any()
-        ).item()
-        says_failed = column.dtype == pl.String and column.str.contains(_FAILURE_WORD).any()
-        if _FLAG_NAME.search(name) or (
-            of_units and (says_failed or _OUTCOME_NAME.fullmatch(name) or _SURVIVAL_NAME.fullmatch(name))
-        ):
+        is_flag, mark = _looks_like_flag(rows, name)
+        if is_flag and (column.n_unique() <= 3 or column.dtype == pl.String):
             raise UserError(
                 f"{file}: '{name}' looks like a failure flag, but every unit would be taken to have failed. "
-                f"{_naming(name, column)} If every unit did fail at its last row, add {option('exclude', name)}."
+                f"{_naming(name, column, mark)} If every unit did fail at its last row, add {option('exclude', name)}."
             )
     sample = rows.head(_SAMPLE)
     for name in (name for name in countdowns(sample) if name in inputs):
@@ -82,9 +107,9 @@ def refuse_unnamed(rows: pl.DataFrame, inputs: list[str], file: str) -> None:
             )
 
 
-def without_marks(rows: pl.DataFrame, name: str, file: str) -> tuple[pl.DataFrame, list[str]]:
+def without_marks(rows: pl.DataFrame, request: Request, file: str) -> tuple[pl.DataFrame, list[str]]:
     """A RUL such as 9999 or −1 that stands still, far from all that count down, marks a unit that has not failed."""
-    rul = pl.col("rul")
+    rul, name = pl.col("rul"), request.rul
     moves = rows.select(rul, fall=-rul.diff().over("unit"), still=(rul.min() == rul.max()).over("unit"))
     counting, stuck = moves.filter(pl.col("fall") > 0), moves.filter("still", fall=0)["rul"].unique()
     if counting.is_empty():
@@ -95,7 +120,7 @@ def without_marks(rows: pl.DataFrame, name: str, file: str) -> tuple[pl.DataFram
         raise UserError(
             f"{file}: '{name}' is 0 on every row of unit '{unit}'. If it has not failed, leave its RUL empty."
         )
-    marks = stuck.filter((stuck < 0) | (stuck > top)).sort().to_list()
+    marks = [each for each in stuck.filter((stuck < 0) | (stuck > top)).sort() if not is_kept(name, each, request)]
     notes = [f"{name}: {mark:.7g} does not count down, so it is taken as a fill" for mark in marks]
     return rows.with_columns(pl.when(~rul.is_in(marks)).then(rul)), notes
 
@@ -152,7 +177,7 @@ def with_target(rows: pl.DataFrame, request: Request, time_per_unit: float, file
         target = pl.col("rul").fill_null(last_known - time / time_per_unit)
     elif "flag" in rows.columns:
         flagged = pl.col("flag") > 0
-        if re.search("censor|suspen", key(request.failed.partition("=")[0])):
+        if re.search("cens|suspen", key(flag_column(request.failed))):
             # It speaks of the end of the record, and may be set on the last row alone.
             flagged = flagged & (time == time.max().over("unit"))
         spells = (flagged & ~flagged.shift(fill_value=False)).sum().over("unit")

@@ -8,7 +8,7 @@ import polars as pl
 from rulloss.data.dataset import INPUT, SECONDS_IN, Dataset, Request, Shape
 from rulloss.data.fleet_folds import Fleet
 from rulloss.data.splitters import FOLDS
-from rulloss.data.steps import DAY, Step, calendar_step, usual_gap
+from rulloss.data.steps import Step, calendar_step, usual_gap
 from rulloss.errors import UserError, option
 from rulloss.storage.readers import failures, records
 from rulloss.storage.readers.cells import key
@@ -19,20 +19,9 @@ from rulloss.storage.readers.numbers import Numbers
 from rulloss.storage.readers.repeats import shown, without_repeats
 from rulloss.storage.readers.selection import as_names, opened
 from rulloss.storage.readers.time_parts import read_time
-from rulloss.storage.readers.times import as_number
+from rulloss.storage.readers.times import as_number, refuse_midnight
 
 CAP_SHARE = 0.6
-
-
-def _refuse_midnight(rows: pl.DataFrame, request: Request, file: str) -> None:
-    """A clock without its date would put the rows after midnight first."""
-    time = pl.col("time")
-    around = rows.filter((time.diff().max() > DAY - time.max() + time.min()).over("unit"), time.max() < DAY)
-    if len(around) and around.select((time.diff().max() > 10 * time.diff().median()).over("unit").any()).item():
-        raise UserError(
-            f"{file}: the clock '{request.time[0]}' of unit '{around['unit'][0]}' seems to pass midnight. "
-            "Name the date's column before it in --time."
-        )
 
 
 def unit_rows(numbers: Numbers, request: Request, columns: list[pl.Series]) -> tuple[pl.DataFrame, pl.DataType, int]:
@@ -58,7 +47,7 @@ def unit_rows(numbers: Numbers, request: Request, columns: list[pl.Series]) -> t
 
     rows, merged = without_repeats(rows, ["unit", "time"], must_agree, table, request, fault)
     if times.dtype == pl.Duration:
-        _refuse_midnight(rows, request, table.name)
+        refuse_midnight(rows, request.time[0], table.name)
     return rows, times.dtype, merged
 
 
@@ -96,8 +85,8 @@ def _read(numbers: Numbers, request: Request, inputs: list[pl.Series], with_rul:
     if request.failed:
         columns = [failures.flags_of(table, request.failed).alias("flag"), *columns]
     rows, time_type, merged = unit_rows(numbers, request, columns)
-    if with_rul and key(request.rul) not in map(key, request.keep):
-        rows, own_notes = failures.without_marks(rows, request.rul, table.name)
+    if with_rul:
+        rows, own_notes = failures.without_marks(rows, request, table.name)
         notes += own_notes
     return _Units(table.name, table.checksum, rows, time_type, merged, [*table.notes, *notes])
 
@@ -129,7 +118,7 @@ def _median_life(rows: pl.DataFrame, time_per_unit: float) -> float:
 
 
 def _named_columns(request: Request) -> list[str]:
-    return [request.unit, *request.time, request.rul, request.failed.partition("=")[0], *request.exclude]
+    return [request.unit, *request.time, request.rul, failures.flag_column(request.failed), *request.exclude]
 
 
 def _training_units(request: Request, given: Given, tested: Numbers | None) -> _Units:
@@ -158,7 +147,8 @@ def _step(train: _Units) -> tuple[float, str]:
 def _chosen_inputs(train: _Units, request: Request) -> tuple[tuple[str, ...], list[str]]:
     inputs, notes = records.chosen_inputs(train.rows, train.rows.select(SAME_UNIT).to_series(), request.exclude)
     if not (request.rul or request.failed):
-        failures.refuse_unnamed(train.rows, [n for n in inputs if n not in map(key, request.keep)], train.file)
+        columns = records.by_name(column for column in train.rows if column.name.startswith(INPUT))
+        failures.refuse_unnamed(train.rows, [n for n in columns if n not in map(key, request.keep)], train.file)
     if not inputs:
         raise UserError(f"{train.file} has no column that can serve as an input; {notes[-1]}.")
     return inputs, notes

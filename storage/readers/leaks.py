@@ -12,7 +12,7 @@ from rulloss.storage.readers.failures import countdown
 from rulloss.storage.readers.numbers import MAX_CATEGORIES
 
 SAME, _ROWS, _LEADS = 0.999, 200_000, 200
-FEWEST_MARKS, CHANCE = 3, 0.02
+FEWEST_MARKS, FEWEST_RANKS, CHANCE = 3, 8, 0.02
 
 
 def _alike(x: np.ndarray, y: np.ndarray) -> bool:
@@ -93,9 +93,10 @@ def refuse_fleet_leaks(
             return "follows from the RUL"
         if _alike(values, rul / np.maximum(life, 1e-300)):
             return "is the share of life used"
-        return (
-            "is each unit's length of life" if _alike(values, life) or (of_units and is_age_at_failure(values)) else ""
-        )
+        if _alike(values, life) or (of_units and is_age_at_failure(values)):
+            return "is each unit's length of life"
+        by_rank = of_units and column.n_unique() >= FEWEST_RANKS and _follows_from(values, life.round(6))
+        return "follows from each unit's length of life" if by_rank else ""
 
     _refuse({name: why(failed[INPUT + name]) for name in inputs}, file, keep, ", or name the true RUL with --rul")
 
@@ -111,6 +112,9 @@ def refuse_series_leaks(
         change = column.diff().to_numpy()
         if _alike(change, target):
             return ""
+        for ahead in {1, lead}:
+            if _alike(column.to_numpy(), (sample["target"].shift(-ahead) - sample["target"]).to_numpy()):
+                return f"is the target's change over the next {ahead} steps"
         ahead = next((k for k in [lead, *range(1, min(_LEADS, len(target)))] if _alike(change[:-k], target[k:])), 0)
         return f"is the target {ahead} steps later" if ahead else ""
 

@@ -18,12 +18,18 @@ _MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 _SAMPLE, _FEW = 2000, 3
 _STYLES = {".": ",", ",": "."}
 """Each decimal mark, with the mark between thousands that goes with it."""
-_NEGATIVES = {"−": "-", r"^([^\d(]*)\(([^()]*\d[^()]*)\)([^\d)]*)$": "-${1}${2}${3}", r"^([\d.,' ]*\d)-$": "-${1}"}
-_AFFIXES = {
-    r"^-?([^A-Za-z\d+\-.,<>≤≥]+)": r"^(-?)[^A-Za-z\d+\-.,]+",
-    r"\d(\s*[^\d\s.,][^\d]*)$": r"(\d)\s*[^\d\s.,][^\d]*$",
+_REWRITES = {
+    "[−–—‒]": "-",  # noqa: RUF001
+    r"^([$€£¥] ?)-$": "${1}0",
+    r"^-( ?[$€£¥])$": "0${1}",
+    r"^([^\d(]*)\(([^()]*\d[^()]*)\)([^\d)]*)$": "-${1}${2}${3}",
+    r"^([\d.,' ]*\d)-$": "-${1}",
 }
-"""What finds a currency sign or a unit, and what removes it."""
+"""Dashes, and an accountant's zeros and negatives."""
+_CODES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|Rs\.?|kr\.?"
+_SIGN = rf"(?:(?:{_CODES}) ?|(?:[A-Z][A-Z]?\$)?[^A-Za-z\d+\-.,<>≤≥]*)"
+_AFFIXES = (rf"^(?<kept>-?)(?<affix>{_SIGN})", r"(?<kept>\d)(?<affix>(?:\s*[^\d\s.,:/eE+-]|\s+[eE]|[eE][A-Za-z]).*)$")
+"""A currency sign, and a unit."""
 
 
 def is_mostly(cells: pl.Series, pattern: str) -> bool:
@@ -38,13 +44,20 @@ def _without(cells: pl.Series, words: list[str]) -> pl.Series:
 def _bare(cells: pl.Series) -> pl.Series:
     """With a minus for an accountant's brackets, and without a currency sign or a unit that every value shares."""
     cells = cells.str.normalize("NFKC")
-    for pattern, replacement in _NEGATIVES.items():
+    for pattern, replacement in _REWRITES.items():
         cells = cells.str.replace(pattern, replacement)
-    for affix, rest in _AFFIXES.items():
-        found = cells.drop_nulls().str.extract(affix).str.strip_chars()
+    for affix in _AFFIXES:
+        found = cells.drop_nulls().str.extract(affix, 2).str.strip_chars()
         if found.n_unique() == 1 and not found.has_nulls():
-            cells = cells.str.replace(rest, "${1}")
+            cells = cells.str.replace(affix, "${kept}")
     return cells
+
+
+def _may_be_thousands(cells: pl.Series) -> bool:
+    """998 beside 1.131, and nothing with other decimals."""
+    sample = cells.gather_every(len(cells) // _SAMPLE + 1).drop_nulls()
+    dotted, whole = (sample.filter(sample.str.contains(each)) for each in (r"^-?[1-9]\d?\d?\.\d{3}$", r"^-?\d\d?\d?$"))
+    return len(dotted) + len(whole) == len(sample) and len(dotted) > MAX_CATEGORIES and whole.n_unique() > _FEW
 
 
 def _in_style(cells: pl.Series, decimal: str) -> pl.Series:
@@ -83,6 +96,8 @@ class Numbers:
             return cells.dt.total_microseconds() / 1e6 if cells.dtype == pl.Duration else cells.cast(pl.Float64)
         plain = cells.cast(pl.Float64, strict=False)
         if plain.count() == cells.count() and not (self.decimal == "," or self._lead_of_point < 0):
+            if not (self.decimal or self._lead_of_point) and _may_be_thousands(cells):
+                raise self._ambiguity(cells, cells.str.contains(".", literal=True).arg_true()[0])
             return plain
         if is_mostly(cells.drop_nulls(), spellings.ELAPSED):
             return spellings.seconds_of(cells)
@@ -104,8 +119,11 @@ class Numbers:
                 f"{self.table.cell(cells, (point.is_null() != comma.is_null()).arg_true()[0])} leaves in doubt what "
                 f"'{cells[doubtful[0]]}' means. Mend that cell, or if its mark is right, name that with --decimal."
             )
-        raise UserError(
-            f"{self.table.cell(cells, doubtful[0])} is ambiguous: its comma may part thousands or decimals. "
+        raise self._ambiguity(cells, doubtful[0])
+
+    def _ambiguity(self, cells: pl.Series, row: int) -> UserError:
+        return UserError(
+            f"{self.table.cell(cells, row)} is ambiguous: its mark may part thousands or decimals. "
             "Say which is the decimal mark, with --decimal . or --decimal ,"
         )
 

@@ -33,19 +33,25 @@ def known_inputs(numbers: Numbers, inputs: dict[str, bool]) -> list[pl.Series]:
     return [column.alias(INPUT + name) for column, name in zip(columns, inputs, strict=True)]
 
 
+def is_kept(column: str, value: float, request: Request) -> bool:
+    """Whether --keep COLUMN=VALUE says that it is a true reading."""
+    named = [text for name, _, text in (each.partition("=") for each in request.keep) if key(name) == key(column)]
+    return pl.Series(named, dtype=pl.String).cast(pl.Float64, strict=False).is_close(value, rel_tol=1e-6).any()
+
+
 def without_fills(
     columns: dict[str, pl.Series], file: str, request: Request, units: pl.Series | None = None
 ) -> tuple[list[pl.Series], list[str]]:
     """With a line for each fill value that was taken as missing. The keys are the columns' names in the file."""
-    kept = set(map(key, request.keep))
-    found = fills.fills_of({n: c for n, c in columns.items() if c.dtype == pl.Float64 and key(n) not in kept})
+    found = fills.fills_of({name: column for name, column in columns.items() if column.dtype == pl.Float64})
+    found = [fill for fill in found if not is_kept(fill.column, fill.value, request)]
     for fill in found:
         # One unit may well differ from all the others.
         if not fill.sure and (units is None or units.filter(columns[fill.column] == fill.value).n_unique() > 1):
             raise UserError(
                 f"{file}: '{fill.column}' is exactly {fill.value:.10g} in {fill.count:,} rows, far from its other "
                 f"values. If that stands for no value, add {option('missing', f'{fill.column}={fill.value:.10g}')}. "
-                f"If it is a true reading, add {option('keep', fill.column)}."
+                f"If it is a true reading, add {option('keep', f'{fill.column}={fill.value:.10g}')}."
             )
     sure = [fill for fill in found if fill.sure]
     by_value = defaultdict(list)
@@ -64,7 +70,12 @@ def why_useless(column: pl.Series, same_unit: pl.Series) -> str:
     if not has_more_values(values := column.drop_nulls(), 1):
         return "constant" if len(values) else "empty"
     if column.dtype == pl.String:
-        return f"text with {values.n_unique():,} different values" if has_more_values(values, MAX_CATEGORIES) else ""
+        if has_more_values(values, MAX_CATEGORIES):
+            return f"text with {values.n_unique():,} different values"
+        of_units = not (column.ne_missing(column.shift()) & same_unit).any()
+        return (
+            "another id" if of_units and values.n_unique() == column.filter(~same_unit.fill_null(False)).count() else ""
+        )
     if column.has_nulls() or (column.head(1000) % 1 != 0).any() or (column % 1 != 0).any():
         return ""
     distinct, name = column.n_unique(), column.name.removeprefix(INPUT)

@@ -12,8 +12,8 @@ from rulloss.storage.readers.cells import Table, key
 from rulloss.storage.readers.selection import as_names
 from rulloss.wording import listed
 
-FEW_REPEATS, MOST_REPEATS = 0.1, 0.5
-"""As shares of the rows."""
+FEW_REPEATS, MOST_REPEATS = 20, 0.5
+"""In rows, and as a share of them."""
 _PART_OF_TIME = re.compile(
     r"(.*_)?(date|month|quarter|week|day|doy|hours?|hr|time|clock|min(ute)?s?|sec(ond)?s?)(_.*)?"
 )
@@ -41,7 +41,7 @@ def _telling_apart(keys: pl.DataFrame, others: pl.DataFrame) -> list[pl.Series]:
 def _advice(keys: pl.DataFrame, repeated: pl.Series, table: Table, request: Request) -> str:
     """To merge them is right only if the rows measure the same thing."""
     merging = "Mend the file, or merge them with --duplicates mean (or first, or last)."
-    if repeated.sum() < FEW_REPEATS * len(repeated):
+    if repeated.sum() < FEW_REPEATS:
         return merging
     taken = set(map(key, (request.unit, *request.time, request.target, request.rul)))
     others = table.cells.select(name for name in table.cells.columns if key(name) not in taken)

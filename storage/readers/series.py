@@ -14,7 +14,7 @@ from rulloss.storage.readers.numbers import Numbers
 from rulloss.storage.readers.repeats import shown, without_repeats
 from rulloss.storage.readers.selection import opened
 from rulloss.storage.readers.time_parts import read_time
-from rulloss.storage.readers.times import as_number
+from rulloss.storage.readers.times import as_number, refuse_midnight
 
 MAX_GRID, FEWEST_VALUES, FULLNESS = 2_000_000, 200, 0.1
 
@@ -50,6 +50,8 @@ def timed_rows(
 
     rows = pl.DataFrame([pl.Series("place", _places(time, distinct, step, dated, file)), time, *columns])
     rows, merged = without_repeats(rows, ["place"], lambda: ["target"], numbers.table, request, fault)
+    if times.dtype == pl.Duration:
+        refuse_midnight(rows, request.time[0], file)
     return rows.drop("place"), dated, step, merged
 
 

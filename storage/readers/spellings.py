@@ -20,14 +20,18 @@ DAYS: tuple[str, ...] = (
 DAYS += ("%Y/%m", "%m/%Y", "%B/%Y", "%Y/%B", "%Y/m/%m", "%Y/q/%q", "q/%q/%Y", "%q/q/%Y", "%G/w/%V", "w/%V/%G")
 DAYS += ("%d/%m/%y", "%m/%d/%y", "%d/%B/%y", "%B/%d/%y", "%B/%y", "%m/%y", "q/%q/%y", "%q/q/%y", "%y/%m/%d")
 """With a slash for whatever parts their fields."""
-DIGITS = ("%Y%m%d", "%Y%m", "%G%V", "%Y%j", "%Y%q", "%y%m%d", "%d%m%y", "%m%d%y", "%d%m%Y", "%m%d%Y")
+DIGITS = ("%Y%m%d", "%Y%m", "%G%V", "%Y%j", "%Y%q", "%m%Y", "%y%j", "%y%m%d", "%d%m%y", "%m%d%y", "%d%m%Y", "%m%d%Y")
 """Dates that are written as a number. After a day, digits may go on with the hour, minute and second."""
+DOTTED = {"%Y%m": 100, "%G%V": 100, "%Y%j": 1000, "%Y%q": 10, "%Y%m%d": 10**6}
+"""The same with a point in them, each with the factor that takes that out."""
 ZONES = {"": 0, "z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
 ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7, "jst": 9}
 _REWRITES = {
     r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+": "",
     r"(\d)(st|nd|rd|th)\b": "${1}",
     r"\bsept\b": "sep",
+    r"^([a-z]+ +\d+) (\d+:.*) (\d{4})$": "${1} ${3} ${2}",
+    r"([a-z]\W?\d{4}):": "${1} ",
     r"^(\d{4})\W(\d{3})\b": "${1}${2}",
     r"(\d)t(\d)|\s+at\s+": "${1} ${2}",
     r"^(\d+\W\d+\W\d+|\d{8})[ _](\d\d?)$": "${1} ${2}:00",
@@ -39,13 +43,25 @@ _CLOCK = (
     r"(?i)^(?:(?<days>\d+) days?,? )?(?<h>\d+)(?:[:.h](?<m>[0-5]?\d)(?:[:.](?<s>[0-6]?\d(?:[.,]\d+)?))?)?"
     r"\s?(?:(?<half>[ap])\.?m\.?)?\s?(?<zone>[a-z]*)\s?(?:(?<sign>[+-])(?<zone_h>\d\d?):?(?<zone_m>\d\d)?)?$"
 )
-ELAPSED = r"(?i)^(\d+ days?,? )?\d+:\d\d(:\d\d([.,]\d+)?)?(\s?[ap]\.?m\.?)?$"
+ELAPSED = r"(?i)^\d+ days?$|^(\d+ days?,? )?\d+:\d\d(:\d\d([.,]\d+)?)?(\s?[ap]\.?m\.?)?$"
+_STARTS: tuple[tuple[str, str, str, int], ...] = (
+    ("%[VW]", "%[uwaA]", "%u", 1),
+    ("%U", "%[uwaA]", "%w", 0),
+    ("%-?[HIkl]", "%-?M", "%M", 0),
+)
+_STARTS += (("%-?[mbBq]", "%-?[de]", "%d", 1),)
+"""A spelling with the first field and without the second gets the third, with that value."""
+_MOST_OFFSETS = 12
 _WIDTHS, _YEARS_AHEAD, DAY = {"Y": 4, "G": 4, "j": 3, "q": 1}, 10, 86_400
 
 
 def seconds_of(clocks: pl.Series) -> pl.Series:
     """Since midnight in UTC, or since the start if it is an elapsed time. Null for what is neither."""
     distinct = clocks.drop_nulls().unique()
+    fields = distinct.str.replace(r"(?i)days?$", "days 0").str.extract_groups(_CLOCK).struct.unnest()
+    if fields["zone_h"].n_unique() > _MOST_OFFSETS and fields["s"].count() == 0:
+        # 05:00-06:00 is the hour from five.
+        fields = fields.with_columns(sign=pl.lit(None, pl.String))
 
     def field(name: str) -> pl.Expr:
         return pl.col(name).str.replace(",", ".", literal=True).cast(pl.Float64).fill_null(0)
@@ -54,7 +70,7 @@ def seconds_of(clocks: pl.Series) -> pl.Series:
     hour = pl.when(half.is_null()).then(field("h")).when(field("h") <= 12).then(field("h") % 12 + 12 * (half == "p"))
     offset = (field("zone_h") + field("zone_m") / 60) * (pl.col("sign") + "1").cast(pl.Int8).fill_null(0)
     hours = 24 * field("days") + hour - offset - zone.replace_strict(ZONES, default=None)
-    seconds = distinct.str.extract_groups(_CLOCK).struct.unnest().select(3600 * hours + 60 * field("m") + field("s"))
+    seconds = fields.select(3600 * hours + 60 * field("m") + field("s"))
     return clocks.replace_strict(distinct, seconds.to_series(), default=None, return_dtype=pl.Float64)
 
 
@@ -71,14 +87,10 @@ def _in_one_run(dates: pl.Series) -> pl.Series:
 
 
 def parsed(text: pl.Series, spelling: str) -> pl.Series:
-    """Null where it does not fit. A week starts on its Monday, a quarter (%q) on its first day, and an hour on time."""
-    for needs, any_of, more in (
-        ("%[VWU]", "%[uwaA]", " %u"),
-        ("%-?[HIkl]", "%-?M", " %M"),
-        ("%-?[mbBq]", "%-?[de]", " %d"),
-    ):
-        if re.search(needs, spelling) and not re.search(any_of, spelling):
-            text, spelling = text + (" 0" if more == " %M" else " 1"), spelling + more
+    """Null where it does not fit. A week, month, quarter (%q) or hour stands for its start."""
+    for field, finer, added, first in _STARTS:
+        if re.search(field, spelling) and not re.search(finer, spelling):
+            text, spelling = text + f" {first}", f"{spelling} {added}"
     dates = text.str.to_datetime(spelling.replace("%q", "%m"), time_unit="us", strict=False).dt.replace_time_zone(None)
     fits = dates.dt.year() >= 1000
     if "%q" in spelling:

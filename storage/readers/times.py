@@ -76,29 +76,34 @@ def _of_text(text: pl.Series) -> Readings:
 
 
 def _digits(values: pl.Series, factor: int) -> pl.Series:
-    scaled = (values * factor).round(6) if factor > 1 else values
+    scaled = (values * factor).round_sig_figs(15)
     return scaled.set(scaled % 1 != 0, 0).cast(pl.Int64).cast(pl.String)
 
 
 def _of_digits(values: pl.Series, text: pl.Series) -> Readings:
     """Numbers that are dates, such as 20240131 or 2024.01. A spelling that starts with its century is believed."""
+    if is_mostly(text, r"^\d\d?\.(19|20)\d\d$"):
+        return {"%m.%Y": parsed(text, "%m.%Y")}
     if not values.is_between(1000, 1e15).all():
         return {}
     distinct, readings = values.unique(), {}
     sample, dotted = distinct.gather_every(len(distinct) // _SAMPLE + 1), (distinct % 1 != 0).any()
-    for spelling, factor in ({"%Y%m": 100, "%Y%q": 10} if dotted else dict.fromkeys(spellings.DIGITS, 1)).items():
+    for spelling, factor in (spellings.DOTTED if dotted else dict.fromkeys(spellings.DIGITS, 1)).items():
         if from_digits(_digits(sample, factor), spelling).dt.year().is_between(*_YEARS).sum() >= MOSTLY * len(sample):
             readings[spelling] = values.replace_strict(distinct, from_digits(_digits(distinct, factor), spelling))
     if dotted and not readings and text.str.contains(r"^\d{4}\.12$").any():
         readings = _whole({"%Y.%m": parsed(text, "%Y.%m")})
     believed = {spelling: times for spelling, times in readings.items() if spelling[:2] in ("%Y", "%G")}
-    if not (spreads := {spelling: _spread(times) for spelling, times in _whole(readings).items()}):
-        return {spelling: times for spelling, times in believed.items() if spelling != "%Y%q"}
+    if not _whole(believed) and believed.keys() - {"%Y%q"}:
+        # Most of them are dates, so the others are faults.
+        return believed
+    spreads = {spelling: _spread(times) for spelling, times in _whole(readings).items()}
     best = [spelling for spelling, spread in spreads.items() if spread <= 1.1 * min(spreads.values())]
-    if best[0] in believed:
+    if best and best[0] in believed:
         return {best[0]: readings[best[0]]}
-    best = [spelling for spelling in best if "%Y" in spelling] or best
-    return {} if _spread(values) <= 1.1 * min(spreads.values()) else {each: readings[each] for each in best}
+    if best and _spread(values) > 1.1 * min(spreads.values()):
+        return {each: readings[each] for each in [spelling for spelling in best if "%Y" in spelling] or best}
+    return {}
 
 
 def _of_unix(values: pl.Series) -> pl.Series:
@@ -161,6 +166,16 @@ def read_column(numbers: Numbers, name: str, date_format: str = "") -> pl.Series
     else:
         readings = _of_text(cells)
     return _the_one(readings, cells, numbers.table).alias(cells.name)
+
+
+def refuse_midnight(rows: pl.DataFrame, name: str, file: str) -> None:
+    """A clock without its date would put the rows after midnight first. These are in order of any unit and time."""
+    time = pl.col("time")
+    passes = time.diff().max() > pl.max_horizontal(spellings.DAY - time.max() + time.min(), 10 * time.diff().median())
+    if rows.select((passes.over("unit") if "unit" in rows else passes).any() & (time.max() < spellings.DAY)).item():
+        raise UserError(
+            f"{file}: the clock '{name}' seems to pass midnight. Name the date's column before it in --time."
+        )
 
 
 def as_number(times: pl.Series) -> pl.Series:

@@ -7,7 +7,7 @@ import fastexcel
 import polars as pl
 
 from rulloss.errors import UserError, option, unknown
-from rulloss.storage.readers.cells import HEAD, Table, check_size, empty, key, table_in
+from rulloss.storage.readers.cells import HEAD, NUMERIC, Table, check_size, empty, key, table_in
 from rulloss.storage.readers.sheets import far_corners
 from rulloss.wording import listed
 
@@ -18,6 +18,12 @@ _ROUNDED = r"^-?0(\.0000\d*)?$|\.\d{7,9}$"
 def _restored(text: pl.Series, exact: pl.Series) -> pl.Series:
     near = text.cast(pl.Float64, strict=False)
     return exact.cast(pl.String).zip_with((near != exact.round_sig_figs(15)).fill_null(False), text).alias(text.name)
+
+
+def _is_elapsed(text: pl.Series) -> bool:
+    """A clock or a duration comes as a date, counted from the last day of 1899."""
+    years = text.str.extract(r"^(\d{4})-\d\d-\d\d \d\d:").drop_nulls()
+    return bool(len(years)) and ((years == "1899").any() or years.is_between(pl.lit("1900"), pl.lit("1909")).all())
 
 
 def _elapsed(text: pl.Series, spans: pl.Series) -> pl.Series:
@@ -33,8 +39,7 @@ def _cells(book: fastexcel.ExcelReader, sheet: str, file: str) -> pl.DataFrame:
     if any(column.str.contains(_ROUNDED).any() for column in cells):
         exact = book.load_sheet(sheet, header_row=None, dtypes="float").to_polars()
         cells = pl.DataFrame(list(map(_restored, cells, exact)))
-    # A clock or a duration comes as a date, counted from the last day of 1899.
-    if clocks := [place for place, column in enumerate(cells) if column.str.starts_with("1899-12-3").any()]:
+    if clocks := [place for place, column in enumerate(cells) if _is_elapsed(column)]:
         spans = book.load_sheet(sheet, header_row=None, dtypes="duration").to_polars()
         cells = cells.with_columns(_elapsed(cells[:, place], spans[:, place]) for place in clocks)
     return cells
@@ -44,10 +49,13 @@ def _chosen(tables: dict[str, Table], wanted: Sequence[str], file: str) -> str:
     """The one sheet that has most of the wanted columns, unless another may be the rest of it."""
     found = {sheet: sum(bool(table.find(name)) for name in wanted) for sheet, table in tables.items()}
     best = tables[max(found, key=found.__getitem__)]
+
+    def may_go_on(sheet: str, table: Table) -> bool:
+        has_numbers = any(NUMERIC.fullmatch(cell or "") for cell in table.cells.row(0))
+        return table.cells.width == best.cells.width and has_numbers and bool(found[sheet] or not table.has_header)
+
     rivals = [
-        sheet
-        for sheet, table in tables.items()
-        if found[sheet] == max(found.values()) or (not table.has_header and table.cells.width == best.cells.width)
+        sheet for sheet, table in tables.items() if found[sheet] == max(found.values()) or may_go_on(sheet, table)
     ]
     if len(rivals) > 1 and not any(wanted):
         raise UserError(f"{file} has data on the sheets {listed(rivals)}. Save the one that is needed alone.")

@@ -46,6 +46,16 @@ def words(condition, yes, no):
         {"censored": (~(failed & last)).cast(int)},
         {"censored": (~failed & last).cast(int)},
         {"censored": words(failed, "failed", "censored")},
+        *({name: (~failed).cast(int)} for name in ("censored_flag", "Censored?", "not_failed", "cens", "in_service")),
+        {"censored": words(failed, None, "x")},
+        {"fault": (failed & last).cast(int)},
+        {"event_observed": failed.cast(int)},
+        {"status": pl.when(last).then(words(failed, "failed", "suspended")).otherwise(pl.lit("running"))},
+        {
+            "failure_type": pl.when(failed)
+            .then(words(pl.col("site") == "north", "Heat", "Power"))
+            .otherwise(pl.lit("No Failure"))
+        },
         {"survived": (~failed).cast(int)},
         {"failure": (failed & last).cast(int)},
         {"event": failed.cast(int)},
@@ -143,7 +153,17 @@ def test_the_advice_on_words_and_odd_numbers_blanks_those_cells_alone(read, dirt
 
 
 def test_the_advice_on_a_far_value_that_is_true_keeps_it(read):
-    assert followed(read, with_cell(series_table(), "load", "4000", [1, 2, 3]), SERIES, 1).rows["target"].max() == 4000
+    table = with_cell(series_table(), "load", ["4000"] * 3 + ["-999"] * 2, [1, 2, 3, 4, 5])
+    target = followed(read, table, SERIES, 1).rows["target"]
+    assert (target.max(), target.null_count()) == (4000, 2)
+
+
+def test_the_advice_on_a_short_second_series_and_on_points_that_may_part_thousands(read):
+    table = pl.concat(series_table(hours, hours).with_columns(meter=pl.lit(f"M{hours}")) for hours in (900, 15))
+    assert followed(read, table, SERIES).rows.equals(read(series_table(900, 900), SERIES).rows)
+    counts = (series_table()["load"] * 21).cast(int)
+    german = series_table().select("when", load=pl.Series(f"{each:,}".replace(",", ".") for each in counts))
+    assert followed(read, german, SERIES, 1).rows["target"].to_list() == counts.to_list()
 
 
 @pytest.mark.parametrize("header", [True, False])

@@ -57,11 +57,14 @@ def test_ids_are_neither_merged_nor_split(read):
     assert set(read(table, FLEET).rows["unit"]) == {*names.values(), *(f"P-{n:02}" for n in range(5, 12))}
 
 
-@pytest.mark.parametrize("spelling", ["({})", "{}-", "−{}", "(${})", "$({})", "$ ({})", "({}) €", "({} €)"])
+@pytest.mark.parametrize(
+    "spelling",
+    ["({})", "{}-", "−{}", "(${})", "$({})", "$ ({})", "({}) €", "({} €)", "–{}", "-{} µg/m³", "-CHF {}", "-R$ {}"],
+)
 @pytest.mark.parametrize("every", [1, 3])
 def test_an_accountants_negatives(read, spelling, every):
     table = series_table().with_columns(pl.col("load") * pl.when(pl.row_index() % every == 0).then(-1).otherwise(1))
-    positive = spelling.translate(str.maketrans("", "", "()-−"))
+    positive = spelling.translate(str.maketrans("", "", "()-−–"))
     cells = [(spelling if each < 0 else positive).format(abs(each)) for each in table["load"]]
     assert read(table.with_columns(load=pl.Series(cells)), SERIES).rows["target"].equals(table["load"])
 
@@ -73,6 +76,33 @@ def test_one_dirty_cell_among_three_decimals_is_named_and_changes_no_other(read,
     table = series_table().select("when", load=pl.format("1.{}", pl.int_range(100, 1000)))
     with pytest.raises(UserError, match=f"row 6, column 'load': {message}"):
         read(with_cell(table, "load", dirt), SERIES)
+
+
+def test_a_spreadsheets_accounting_format(read):
+    amounts = (series_table()["load"] * 250 - 11_000).round(2).scatter(7, 0)
+    cells = [f" $({-each:,.2f})" if each < 0 else f" ${each:,.2f} " if each else " $-   " for each in amounts]
+    assert read(series_table().with_columns(load=pl.Series(cells)), SERIES).rows["target"].equals(amounts)
+
+
+def test_first_rows_without_readings_stay_while_a_row_of_units_goes(read):
+    table = series_table().drop("wind").with_columns(pl.when(pl.row_index() > 4).then("load"))
+    header, *lines = table.write_csv(datetime_format="%d %b %Y %I:%M %p").splitlines()
+    assert read("\n".join([header, "UTC,m3/h", *lines]), SERIES).rows.equals(read(table, SERIES).rows)
+
+
+def test_a_second_sheet_whose_header_differs_a_little_is_not_dropped(read):
+    data = workbook(A=series_table()[:500], B=series_table()[500:].rename({"load": "load (kW)"}))
+    with pytest.raises(UserError, match="sheets A and B"):
+        read(data, SERIES, "data.xlsx")
+
+
+def test_further_disguises_of_the_future(read):
+    life = pl.col("hour").max().over("pump")
+    with pytest.raises(UserError, match="'size' follows from each unit's length of life"):
+        read(fleet_table().with_columns(size=life.cast(float).sqrt().exp()), FLEET)
+    with pytest.raises(UserError, match="change over the next 1 steps"):
+        read(series_table().with_columns(move=pl.col("load").diff().shift(-1)), SERIES)
+    assert "serial (another id)" in read(fleet_table().with_columns(serial="no " + pl.col("pump")), FLEET).notes[-1]
 
 
 def test_codes_stay_categories_but_measurements_with_a_word_do_not_become_any(read):

@@ -37,6 +37,22 @@ load = pl.col("load")
 
 
 @pytest.mark.parametrize(
+    ("values", "fill", "count"),
+    [
+        (pl.when(pl.row_index() == 70).then(-1200).otherwise(load), -999, 40),
+        (pl.when(pl.row_index() == 70).then(850).otherwise(load), 999, 40),
+        ((load / 4 - 9).round(), 99, 12),
+        (load * 20, -1, 40),
+        (load * 3 - load.min() * 3, -9, 40),
+        (load * 30, -999, 1),
+    ],
+)
+def test_a_fill_is_found_beside_a_spike_among_few_values_and_as_the_only_negative(read, values, fill, count):
+    table = with_values(series_table().with_columns(load=values), "load", fill, list(range(count)))
+    assert read(table, SERIES).rows["target"].null_count() == count
+
+
+@pytest.mark.parametrize(
     "values",
     [
         pl.when(pl.row_index() == 70).then(5000).otherwise(load),
@@ -46,9 +62,24 @@ load = pl.col("load")
         pl.when(pl.row_index() % 9 == 0).then(0).otherwise(load + 5000),
         (load - 38).round().clip(-1),
         (load / 10 - 5).round().clip(-1, 1),
+        (load / 3).round() * 2 + 19.99 + 16 * (load > 62),
+        pl.when(pl.row_index() < 2).then(99).otherwise(load.round()),
+        pl.when(pl.row_index() < 9).then(-99).otherwise(-load.round() - 20),
         pl.when(load > 50).then(99).when(load > 45).then(50).otherwise(0),
     ],
-    ids=["spike", "spikes", "saturated", "saturated at 999", "zeros", "floor at -1", "codes", "set points"],
+    ids=[
+        "spike",
+        "spikes",
+        "saturated",
+        "saturated at 999",
+        "zeros",
+        "floor at -1",
+        "codes",
+        "prices",
+        "99",
+        "-99",
+        "set points",
+    ],
 )
 def test_a_true_reading_is_no_fill(read, values):
     table = series_table().with_columns(load=values.cast(pl.Float64))
@@ -88,11 +119,11 @@ def test_missing_matches_numbers_by_value_but_never_a_time_or_an_id(read, spelli
     assert (len(rows), rows["input:heat"].null_count()) == (len(table), 2)
 
 
-def test_missing_may_be_for_one_column_and_keep_takes_a_column_as_it_is(read):
+def test_missing_may_be_for_one_column_and_keep_takes_a_value_as_it_is(read):
     table = with_values(with_values(series_table(), "load", 50, [1, 2]), "wind", 50, [3])
     rows = read(table, SERIES, missing="Wind=50").rows
     assert (rows["target"].null_count(), rows["input:wind"].null_count()) == (0, 1)
-    assert read(with_values(table, "load", 999, [1, 2]), SERIES, keep="load").rows["target"].max() == 999
+    assert read(with_values(table, "load", 999, [1, 2]), SERIES, keep="load=999").rows["target"].max() == 999
 
 
 def test_the_summary_shows_each_columns_range_and_missing_share(read):

@@ -304,7 +304,7 @@ def test_a_failure_flag_is_not_passed_over_and_may_be_a_word(read):
     table = (
         fleet_table().with_columns(state=pl.when(broke).then(pl.lit("SEIZED")).otherwise(pl.lit("running"))).drop("rul")
     )
-    with pytest.raises(UserError, match="only the rows of failure"):
+    with pytest.raises(UserError, match="--failed state=seized"):
         read(table, FLEET, rul="")
     assert "8 with a known failure, 4 censored" in read(table, FLEET, rul="", failed="State=seized").notes[0]
 

@@ -48,6 +48,8 @@ SPELLINGS = [
     *(("W-MON", each) for each in ("%G-W%V", "%GW%V", "%G%V", "W%V %G")),
     *(("MS", each) for each in ("%Y-%m", "%Y%m", "%Y.%m", "%b-%y", "%B %Y", "%m/%Y", "%YM%m", "%Y %b")),
     ("MS", lambda t: f"{t.year + t.month / 100:g}"),
+    *(("3h", each) for each in ("%a %b %d %H:%M:%S %Y", "%d%b%Y:%H:%M:%S", "%Y%m%d.%H%M")),
+    *[("MS", "%m%Y"), ("MS", "%m.%Y"), ("W-MON", "%G.%V"), ("D", "%Y.%j")],
     ("MS", lambda t: f"{t.year}.{t.month}"),
     ("QS", lambda t: f"{t.year}Q{quarter(t)}"),
     ("QS", lambda t: f"Q{quarter(t)} {t.year}"),
@@ -81,6 +83,7 @@ PARTS = [
     ("3h", lambda t: {"date": f"{hour_ending(t)[0]:%d/%m/%Y}", "hour": hour_ending(t)[1]}),
     ("90min", lambda t: {"year": t.year, "doy": t.timetuple().tm_yday, "mst": t.hour * 100 + t.minute}),
     ("90min", lambda t: {"date": f"{t:%Y%m%d}", "time": int(f"{t:%H%M%S}")}),
+    ("h", lambda t: {"date": f"{t:%F}", "hour": f"{t:%H}:00-{t.hour + 1:02}:00"}),
     ("90min", lambda t: {"date": f"{t:%F}", "hour": t.hour, "minute": t.minute}),
     ("90min", lambda t: {"date": f"{t:%F}", "hour": t.hour + t.minute / 60}),
     ("90min", lambda t: {"date": f"{t:%F}", "time": f"{t:%H.%M}"}),
@@ -99,7 +102,15 @@ def test_several_columns_give_back_the_times_that_were_written(read, frequency, 
 
 @pytest.mark.parametrize(
     ("frequency", "spelling"),
-    [("D", "%Y%d%m"), ("D", "%Y-%d-%m"), ("D", "%j/%Y"), ("MS", "%m%Y"), ("h", "%Hh on %d~%m~%y"), ("W-MON", "%V.%G")],
+    [
+        ("D", "%Y%d%m"),
+        ("D", "%Y-%d-%m"),
+        ("D", "%j/%Y"),
+        ("MS", "%m%Y"),
+        ("h", "%Hh on %d~%m~%y"),
+        ("W-MON", "%V.%G"),
+        ("W-SUN", "%Y%U"),
+    ],
 )
 def test_a_given_format_has_the_last_word(read, frequency, spelling):
     stamps = stamps_from(0, frequency)
@@ -194,7 +205,7 @@ def elapsed_xlsx(table):
     return data.getvalue()
 
 
-@pytest.mark.parametrize("spelling", ["{0}:00:00", "{0}:00", "{1} days 00:00:00", "xlsx", "parquet"])
+@pytest.mark.parametrize("spelling", ["{0}:00:00", "{0}:00", "{1} days 00:00:00", "{1} days", "xlsx", "parquet"])
 def test_elapsed_times_are_counted_in_a_unit_that_fits(read, spelling):
     table = fleet_table().with_columns(pl.col("rul") * 2)
     if spelling == "xlsx":
@@ -213,6 +224,17 @@ def test_a_clock_without_its_date_may_not_pass_midnight(read):
     clocks = [f"{datetime(2020, 1, 1, 23, 30) + timedelta(minutes=each):%H:%M}" for each in table["hour"]]
     with pytest.raises(UserError, match="pass midnight"):
         read(table.with_columns(hour=pl.Series(clocks)), FLEET, rul="")
+    with pytest.raises(UserError, match="pass midnight"):
+        read(table_of([f"{t:%T}" for t in pd.date_range("20:00", periods=400, freq="min")]), SERIES)
+
+
+@pytest.mark.parametrize("zone", ["Europe/London", "Europe/Berlin", "America/New_York"])
+@pytest.mark.parametrize(("frequency", "start"), [("MS", 0), ("MS", 6), ("B", 0), ("B", 130)])
+def test_a_calendar_of_local_midnights_holds_through_summer_time(read, zone, frequency, start):
+    stamps = pd.date_range("2008-01-01", periods=362 if frequency == "B" else 220, freq=frequency, tz=zone)
+    shape = read(table_of([each.isoformat() for each in stamps[:-2]]), SERIES).shape
+    times = np.array([each.timestamp() for each in stamps])[start:]
+    assert Step(shape.step, shape.every).stamps(times[:-2], 2).tolist() == times.tolist()
 
 
 @pytest.mark.parametrize(
