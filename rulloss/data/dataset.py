@@ -60,7 +60,7 @@ class Shape:
     lead: int = 1
     seasons: tuple[int, ...] = ()
     every: str = ""
-    """For a series whose steps are a calendar's, as in `Step`."""
+    """For a series whose steps are a calendar's, as in `Cadence`."""
 
 
 SECONDS_IN = {"days": 86_400.0, "hours": 3_600.0, "minutes": 60.0, "seconds": 1.0, "": 1.0}

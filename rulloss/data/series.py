@@ -15,7 +15,7 @@ from rulloss.data.sequences import UNITS_PER_BATCH, Answers, Apply, Cells, Prepa
 from rulloss.data.series_folds import Origin, SharedInputs, blocks, fit_scaler, make_fold, standardised
 from rulloss.data.series_inputs import SeriesLayout, expressions, on_grid
 from rulloss.data.splitters import Items, Split, rolling_origins, splits_of
-from rulloss.data.steps import DAY, WEEK, YEAR, Step
+from rulloss.data.steps import DAY, WEEK, YEAR, Cadence
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
 from rulloss.parameters import Settings
@@ -190,7 +190,7 @@ def _restored(prediction: ndarray, preparation: dict[str, Any]) -> ndarray:
 
 
 def prepare_series(dataset: Dataset, preparing: Preparing) -> Prepared:
-    grid = on_grid(dataset.rows, Step(dataset.shape.step, dataset.shape.every))
+    grid = on_grid(dataset.rows, Cadence(dataset.shape.step, dataset.shape.every))
     lead = preparing.lead or dataset.shape.lead
     splitter = preparing.splitter or ("rolling_origins" if preparing.folds > 1 else "given")
     splits = _splits(dataset, grid, splitter, preparing.folds, lead)
@@ -224,7 +224,7 @@ def predict_series(
 ) -> pl.DataFrame:
     """The steps after the last row, or a forecast from every step, by the latest fit. Each has the time it is for."""
     layout = SeriesLayout(**preparations[-1]["layout"])
-    grid = on_grid(rows, step := Step(layout.step, layout.every))
+    grid = on_grid(rows, step := Cadence(layout.step, layout.every))
     scaler = preparations[-1]["scaler"]
     if len(grid) < (needed := series_inputs.history_needed(layout, np.greater(scaler["high"], scaler["low"]))):
         raise UserError(

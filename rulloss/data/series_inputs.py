@@ -8,7 +8,7 @@ import polars as pl
 from numpy import ndarray
 
 from rulloss.data.columns import encoded
-from rulloss.data.steps import Step
+from rulloss.data.steps import Cadence
 
 SPANS = (1, 6, 24, 96)
 
@@ -28,10 +28,10 @@ class SeriesLayout:
     """The periods, in seconds, that get two harmonics."""
     block: int
     every: str = ""
-    """As in `Step`."""
+    """As in `Cadence`."""
 
 
-def on_grid(rows: pl.DataFrame, step: Step) -> pl.DataFrame:
+def on_grid(rows: pl.DataFrame, step: Cadence) -> pl.DataFrame:
     """One row for every step from the first to the last. `even` is its time if all steps were of one length."""
     stamps = step.stamps(times := rows["time"].to_numpy())
     row_at = pl.repeat(None, len(stamps), dtype=pl.Int64, eager=True).scatter(step.places(times), np.arange(len(rows)))

@@ -33,7 +33,7 @@ def _are_multiples(gaps: ndarray, size: float, slack: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Step:
+class Cadence:
     size: float
     """In seconds, or the unit of a time that is no date. For a calendar's steps, their mean."""
     every: str = ""
@@ -120,22 +120,24 @@ def usual_gap(gaps: ndarray) -> float:
     return float(pl.Series(gaps).round_sig_figs(6).mode().min())  # type: ignore[arg-type]
 
 
-def calendar_step(times: ndarray, gaps: ndarray) -> Step | None:
+def calendar_step(times: ndarray, gaps: ndarray) -> Cadence | None:
     """None if the steps are of one length, give or take a change of the clocks, or follow no calendar."""
     usual = float(np.median(gaps))
     if usual < DAY * 0.9:
         return None
     present = np.unique(_days(times) % 7)
     if usual < 5 * DAY and 1 < len(present) < 7 and np.ptp(times) > 3 * WEEK and _are_multiples(gaps, DAY, DAY / 4):
-        return Step(WEEK / len(present), " ".join(WEEKDAYS[day] for day in sorted(present, key=lambda d: (d + 3) % 7)))
+        return Cadence(
+            WEEK / len(present), " ".join(WEEKDAYS[day] for day in sorted(present, key=lambda d: (d + 3) % 7))
+        )
     if _are_multiples(gaps, usual_gap(gaps), DAY / 8):
         return None
     days_of_month = pl.select(as_stamps(pl.lit(pl.Series(times))).dt.day().n_unique()).item()
     months = round(usual / MONTH) or (1 / round(MONTH / usual) if usual > 9 * DAY and days_of_month <= 8 else 0)
-    return Step(months * MONTH, MONTHS) if months and abs(usual / (months * MONTH) - 1) < 0.125 else None
+    return Cadence(months * MONTH, MONTHS) if months and abs(usual / (months * MONTH) - 1) < 0.125 else None
 
 
-def step_of(times: ndarray, dated: bool) -> Step:
+def step_of(times: ndarray, dated: bool) -> Cadence:
     """The times are distinct and in order."""
     gaps = np.diff(times)
     if dated and (step := calendar_step(times, gaps)):
@@ -147,5 +149,5 @@ def step_of(times: ndarray, dated: bool) -> Step:
     steady, count = _are_multiples(gaps, usual, usual / 4), np.rint(gaps / usual).sum()
     size, nearest = float(gaps.sum() / count), float(_ROUND[np.abs(np.log(_ROUND / usual)).argmin()])
     if dated and (abs(nearest - size) * count < nearest / 2 if steady else abs(nearest / usual - 1) < 0.04):
-        return Step(nearest)
-    return Step(size if steady or not dated else usual)
+        return Cadence(nearest)
+    return Cadence(size if steady or not dated else usual)

@@ -8,7 +8,7 @@ import polars as pl
 from rulloss.data.dataset import INPUT, SECONDS_IN, Dataset, Request, Shape
 from rulloss.data.fleet_folds import Fleet
 from rulloss.data.splitters import FOLDS
-from rulloss.data.steps import Step, calendar_step, usual_gap
+from rulloss.data.steps import Cadence, calendar_step, usual_gap
 from rulloss.errors import UserError, option
 from rulloss.storage.readers import failures, records
 from rulloss.storage.readers.cells import key
@@ -141,7 +141,7 @@ def _step(train: _Units) -> tuple[float, str]:
     step = usual_gap(gaps)
     if train.dated and (calendar := calendar_step(train.rows["time"].unique().sort().to_numpy(), gaps)):
         return step, calendar.spoken(dated=True)
-    return step, Step(step).spoken(train.clocked) + (" (uneven)" if np.abs(gaps / step - 1).mean() > 0.01 else "")
+    return step, Cadence(step).spoken(train.clocked) + (" (uneven)" if np.abs(gaps / step - 1).mean() > 0.01 else "")
 
 
 def _chosen_inputs(train: _Units, request: Request) -> tuple[tuple[str, ...], list[str]]:

@@ -5,7 +5,7 @@ import polars as pl
 
 from rulloss.data.dataset import INPUT, Dataset, Request, Shape
 from rulloss.data.series_inputs import on_grid, split_steps
-from rulloss.data.steps import DAY, MONTHS, WEEK, YEAR, Step, step_of
+from rulloss.data.steps import DAY, MONTHS, WEEK, YEAR, Cadence, step_of
 from rulloss.errors import UserError
 from rulloss.storage.readers import records
 from rulloss.storage.readers.files import Given, name_of
@@ -19,7 +19,7 @@ from rulloss.storage.readers.times import as_number, refuse_midnight
 MAX_GRID, FEWEST_VALUES, FULLNESS = 2_000_000, 200, 0.1
 
 
-def _places(time: pl.Series, distinct: np.ndarray, step: Step, dated: bool, file: str) -> np.ndarray:
+def _places(time: pl.Series, distinct: np.ndarray, step: Cadence, dated: bool, file: str) -> np.ndarray:
     if (steps := round(np.ptp(distinct) / step.size) + 1) > min(MAX_GRID, len(distinct) / FULLNESS):
         raise UserError(
             f"{file} runs from {shown(distinct[0], dated)} to {shown(distinct[-1], dated)} in steps of "
@@ -32,8 +32,8 @@ def _places(time: pl.Series, distinct: np.ndarray, step: Step, dated: bool, file
 
 
 def timed_rows(
-    numbers: Numbers, request: Request, columns: list[pl.Series], step: Step | None = None
-) -> tuple[pl.DataFrame, bool, Step, int]:
+    numbers: Numbers, request: Request, columns: list[pl.Series], step: Cadence | None = None
+) -> tuple[pl.DataFrame, bool, Cadence, int]:
     """One row for each step that has any, whether times are dates, the step, and how many rows were merged."""
     times, file = read_time(numbers, request.time, request.date_format), numbers.table.name
     dated, time = times.dtype == pl.Datetime, as_number(times).alias("time")
@@ -55,7 +55,7 @@ def timed_rows(
     return rows.drop("place"), dated, step, merged
 
 
-def _seasons(step: Step) -> tuple[int, ...]:
+def _seasons(step: Cadence) -> tuple[int, ...]:
     if step.weekdays:
         return len(step.weekdays), round(YEAR / step.size)
     if step.every == MONTHS:
@@ -65,7 +65,7 @@ def _seasons(step: Step) -> tuple[int, ...]:
     return (7, 365) if step.size == DAY else (52,) if step.size == WEEK else ()
 
 
-def _jitter(time: pl.Series, step: Step) -> str:
+def _jitter(time: pl.Series, step: Cadence) -> str:
     gaps = np.diff(time.to_numpy()) / step.size
     most = np.abs(gaps - np.rint(gaps)).max()
     return f", with jitter of up to {most:.0%}" if most >= 0.01 and not step.every else ""

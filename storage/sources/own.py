@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from rulloss.data.dataset import Dataset, Request, Shape
-from rulloss.data.steps import Step
+from rulloss.data.steps import Cadence
 from rulloss.errors import UserError
 from rulloss.storage.readers import fleet, records, series
 from rulloss.storage.readers.files import Given, name_of
@@ -85,7 +85,7 @@ class OwnSeries(OwnSource):
         self, numbers: Numbers, request: Request, columns: list[pl.Series], shape: Shape
     ) -> tuple[pl.DataFrame, bool]:
         columns = [numbers.of(request.target).alias("target"), *columns]
-        return series.timed_rows(numbers, request, columns, Step(shape.step, shape.every))[:2]
+        return series.timed_rows(numbers, request, columns, Cadence(shape.step, shape.every))[:2]
 
 
 OWN = {each.kind: each for each in (OwnFleet(), OwnSeries())}

@@ -30,7 +30,9 @@ class Simulated(Source):
         return [simulation.series(name, _SKEWS[name]) if name in _SKEWS else simulation.fleet(name)]
 
     def new_records(self, given: Given, dataset: Dataset, inputs: Inputs, options: dict[str, Any]) -> pl.DataFrame:
-        request = replace(dataset.request, unit="unit", time=("time",), target="target")
+        request = replace(
+            dataset.request, unit="unit" if dataset.kind == "fleet" else "", time=("time",), target="target"
+        )
         return OWN[dataset.kind].new_records(given, replace(dataset, request=request), inputs, options)
 
 

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from rulloss.data.steps import Step
+from rulloss.data.steps import Cadence
 from rulloss.errors import UserError
 from tests.helpers import FLEET, SERIES, fleet_table, with_cell
 
@@ -177,7 +177,7 @@ def test_a_calendar_gives_its_absent_and_its_coming_steps_their_times(read, freq
     got = read(table_of([stamps[each] for each in kept]), SERIES)
     assert (got.shape.seasons, len(got.rows)) == (seasons, 218)
     assert "; 12 absent steps" in got.notes[1]
-    assert Step(got.shape.step, got.shape.every).stamps(got.rows["time"].to_numpy(), 10).tolist() == seconds(stamps)
+    assert Cadence(got.shape.step, got.shape.every).stamps(got.rows["time"].to_numpy(), 10).tolist() == seconds(stamps)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -234,7 +234,7 @@ def test_a_calendar_of_local_midnights_holds_through_summer_time(read, zone, fre
     stamps = pd.date_range("2008-01-01", periods=362 if frequency == "B" else 220, freq=frequency, tz=zone)
     shape = read(table_of([each.isoformat() for each in stamps[:-2]]), SERIES).shape
     times = np.array([each.timestamp() for each in stamps])[start:]
-    assert Step(shape.step, shape.every).stamps(times[:-2], 2).tolist() == times.tolist()
+    assert Cadence(shape.step, shape.every).stamps(times[:-2], 2).tolist() == times.tolist()
 
 
 @pytest.mark.parametrize(
