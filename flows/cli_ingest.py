@@ -32,6 +32,7 @@ class Own:
         moving_window: The file is meant to drop its oldest rows, or whole units, so the nightly run accepts that.
         sheet: The sheet of a workbook to read. Several are read as one table.
         where: Read only the rows with COLUMN=VALUE. Values for one column are alternatives.
+        target_unit: What reports call the unit of the target, such as kWh.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Own:
     moving_window: bool = False
     sheet: tuple[str, ...] = ()
     where: tuple[str, ...] = ()
+    target_unit: str = ""
 
 
 def _ingest(
@@ -152,6 +154,9 @@ def series(
     target: str,
     lead: int | None = None,
     season: str = "",
+    id: str = "",
+    known: tuple[str, ...] = (),
+    test_from: str = "",
     data: Data = None,
     offline: Offline = False,
     store: StoreDir = DEFAULT_STORE,
@@ -159,9 +164,13 @@ def series(
     """Your own quantity over time.
 
     Args:
-        file: CSV, TSV, Parquet or xlsx, with one row per time.
+        file: CSV, TSV, Parquet or xlsx, with one row per time, or per series and time.
         target: The column to forecast.
         lead: How many steps ahead; by default 24 for hourly data, else 1.
         season: The lengths of its cycles in steps, such as 24,168.
+        id: For many series in one file, the column that names each.
+        known: Inputs that are known in advance, such as holidays or a weather forecast.
+        test_from: The time at which the test period starts, such as 2024-01-01; by default at 80% of the steps.
     """
-    _ingest("series", file, store, target=target, lead=lead, season=season, **vars(own))
+    more = {"id": id, "known": known, "test_from": test_from}
+    _ingest("series", file, store, target=target, lead=lead, season=season, **more, **vars(own))

@@ -197,6 +197,10 @@ def ingest(
     keep: str = "",
     date_format: str = "",
     decimal: str = "",
+    id: str = "",
+    known: str = "",
+    test_from: str = "",
+    lead: Annotated[int, Field(ge=0)] = 0,
 ) -> None:
     """Read data into the store. `rulloss ingest` has further options.
 
@@ -219,12 +223,17 @@ def ingest(
         keep: Inputs that look like the target but are known in time; or COLUMN=VALUE, for a reading like a fill.
         date_format: The time's spelling, such as %d/%m/%Y, if it is ambiguous.
         decimal: The decimal mark, a point or a comma, if numbers are ambiguous.
+        id: For many series in one file, the column that names each.
+        known: A series' inputs that are known in advance, with commas between them.
+        test_from: The time at which a series' test period starts; empty for 80% of its steps.
+        lead: How many steps ahead a series is forecast; 0 for 24 on hourly data, and else 1.
     """
     service = _attended()
     fields = {"name": name, "time": time, "unit": unit, "rul": rul, "failed": failed, "test": test, "target": target}
     fields |= {"exclude": exclude, "duplicates": "" if duplicates == "refuse" else duplicates}
     fields |= {"sheet": sheet, "where": where, "missing": missing, "keep": keep}
-    fields |= {"date_format": date_format, "decimal": decimal}
+    fields |= {"date_format": date_format, "decimal": decimal, "id": id, "known": known, "test_from": test_from}
+    fields |= {"lead": str(lead or "")}
     # The form has the fields of every kind.
     options = {key: value for key, value in (fields | {"moving_window": moving_window}).items() if key in OPTIONS[kind]}
     request, _ = request_of(kind, path or None, **options)

@@ -20,9 +20,12 @@ class Rule:
 
 
 _LENGTH = Rule("above 0 and finite", lambda value: 0 < value < math.inf)
+_LEVEL = Rule("a number", lambda _: True)
 
 Length = Annotated[float, _LENGTH]
 """In the target's own unit. Its default is written in C-MAPSS cycles and scaled to each dataset."""
+Level = Annotated[float, _LEVEL]
+"""A value of the target, in its own unit."""
 Positive = Annotated[float, Rule("above 0 and finite", lambda value: 0 < value < math.inf)]
 Limit = Annotated[float, Rule("above 0, or inf for no limit", lambda value: value > 0)]
 NonNegative = Annotated[float, Rule("0 or more, and finite", lambda value: 0 <= value < math.inf)]
@@ -39,7 +42,7 @@ class Parameter:
 
     @property
     def is_length(self) -> bool:
-        return any(extra is _LENGTH for extra in get_args(self.annotation))
+        return any(extra is _LENGTH or extra is _LEVEL for extra in get_args(self.annotation))
 
     def accept(self, value: Value, owner: str) -> Value:
         """The value in the parameter's own type, so that 5 and 5.0 make one run."""

@@ -353,6 +353,18 @@ class Change(OfDataset):
     change: Annotated[str, "What changed, in words."]
 
 
+class LiveError(OfDataset):
+    """One row per nightly execution and dataset: how the logged forecasts have fared."""
+
+    issued: Annotated[int, "Forecasts that this execution added to the log."]
+    checked: Annotated[int, "Forecasts of the log whose truth is known."]
+    rmse: Annotated[float, "Their RMSE."]
+    expected: Annotated[float, "The RMSE that their models had on held-out data."]
+    coverage: Annotated[float, "Share of their truths within the 90% interval."]
+    recent_ratio: Annotated[float, "Their error over that expected, for the last ten nights or units checked."]
+    drift: Annotated[bool, "True if that is too high to be chance."]
+
+
 @dataclass
 class Analysis:
     """Each field is a view."""
@@ -370,3 +382,4 @@ class Analysis:
     claims: list[JudgedClaim] = field(default_factory=list)
     study_datasets: list[StudyDataset] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
+    live_errors: list[LiveError] = field(default_factory=list)

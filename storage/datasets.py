@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from rulloss.data.dataset import Dataset, Request, Shape
+from rulloss.data.series_grid import lengths_of
 from rulloss.data.steps import as_stamps
 from rulloss.storage import first_release, parquet
 from rulloss.storage.store import Damaged, Store
@@ -42,7 +43,7 @@ def described(about: dict[str, Any], rows: pl.DataFrame) -> Dataset:
 def save(store: Store, dataset: Dataset) -> None:
     rows = dataset.rows
     about = describe(dataset) | {
-        "units": rows.select("split", "unit").n_unique() if dataset.kind == "fleet" else 1,
+        "units": rows.select("split", "unit").n_unique() if dataset.kind == "fleet" else len(lengths_of(rows)),
         "rows": len(rows),
         "ingested_at": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}",
     }
@@ -61,7 +62,11 @@ def load(store: Store, name: str) -> Dataset | None:
     # Read once, so that the rows and their description are of the same ingest.
     with parquet.reading(file) as data:
         about, rows = json.loads(pl.read_parquet_metadata(data)["rulloss"]), pl.read_parquet(data)
-    unused = [*_OWN_COLUMNS[about["table"]], *(["unit"] if about["kind"] == "series" else [])]
+    rows = parquet.frame("omni", rows) if about["table"] == "omni" else rows
+    unused = [
+        *_OWN_COLUMNS[about["table"]],
+        *(["unit"] if about["kind"] == "series" and "id" not in about["request"] else []),
+    ]
     return described(about, rows.drop(unused, strict=False))
 
 

@@ -64,7 +64,7 @@ def refuse_losses(stored: Dataset, fresh: Dataset) -> None:
     if fresh.checksum == stored.checksum:
         return
     old, new = stored.rows, fresh.rows
-    unit = list(kind_of(stored).unit_columns)
+    unit = [name for name in kind_of(stored).unit_columns if name in old]
     lost_rows = _lost_rows(old, new, unit, stored.request.moving_window)
     if lost := lost_rows or _lost_columns(old, new) or _lost_values(stored, old, new, [*unit, "time"]):
         may_be_window = lost_rows and stored.table == "records" and not stored.request.moving_window

@@ -52,7 +52,8 @@ def shape_of(about: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_settings(preparation: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
-    """Its series were neither moved nor bounded."""
+    """Its series were neither moved, sized, mixed nor bounded."""
     if dataset.kind != "series":
         return preparation
-    return preparation | {"layout": preparation["layout"] | {"every": dataset.shape.every}, "offset": 0, "floor": None}
+    layout = preparation["layout"] | {"every": dataset.shape.every}
+    return preparation | {"layout": layout, "offset": 0, "floor": None, "size": 1.0, "mixing": None}

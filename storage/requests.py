@@ -26,12 +26,12 @@ _OWN: tuple[str, ...] = (
     "missing",
     "moving_window",
 )
-_OWN += ("sheet", "where")
+_OWN += ("sheet", "where", "target_unit")
 OPTIONS = {
     "cmapss": ("subset", "split", "name"),
     "omni": ("speed_column",),
     "fleet": (*_OWN, "unit", "rul", "failed", "test", "cap"),
-    "series": (*_OWN, "target", "lead", "season"),
+    "series": (*_OWN, "target", "lead", "season", "id", "known", "test_from"),
 }
 _CHOICES = {"duplicates": ("first", "last", "mean"), "split": ("train", "test")}
 _DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Request)}

@@ -87,8 +87,9 @@ def _about(plan: Plan, planned: Planned, result: RunResult) -> RunFile:
 
 
 def _steps(answers: Answers, prediction: np.ndarray) -> pl.DataFrame:
+    names = pl.Series(answers.names, dtype=pl.String).gather(answers.unit)
     steps = {
-        "unit": pl.Series(answers.names, dtype=pl.String).gather(answers.unit),
+        "unit": names if answers.series is None else answers.series,
         "step": answers.step,
         "truth": answers.truth,
         "prediction": prediction,

@@ -43,7 +43,7 @@ _DATASET = columns_of(OfDataset)
 _RUN = {"run_id": _text(get_args(RunId)[1])}
 _FOLD = {"fold": _count("The run's fit, from 0.")}
 _STEPS: Columns = _RUN | {
-    "unit": _text("The unit's id, or the number of a series' block."),
+    "unit": _text("The id of the unit, or of one of many series. For a single series, the number of its block."),
     "step": _count("The row's number in its unit (the cycle), or the target's place on the series' grid."),
     "timestamp": ("TIMESTAMP", "The target's time, for a dated series."),
     "truth": _number("The true value; RUL is capped."),
@@ -62,7 +62,7 @@ VIEWS: dict[str, View] = {
         "One row per stored dataset.",
         "data/*/*.parquet",
         columns_of(DatasetFacts) | {
-            "units": _count("Units of a fleet, over all splits; 1 for a series."),
+            "units": _count("Units of a fleet, over all splits, or the number of series."),
             "rows": _count("Stored rows."),
             "checksum": _text("SHA-256 of the file read last, or of several files' checksums."),
             "ingested_at": ("TIMESTAMP", "When it was stored (UTC)."),
@@ -90,6 +90,13 @@ VIEWS: dict[str, View] = {
             "density": _number("Proton density, per cubic cm."),
             "temperature": _number("Proton temperature, K."),
             "field": _number("Mean magnetic field strength, nT."),
+            "by": _number("The field's y component (GSM), nT."),
+            "bz": _number("The field's z component (GSM), nT."),
+            "pressure": _number("Flow pressure, nPa."),
+            "electric_field": _number("The electric field, mV/m."),
+            "kp": _number("The Kp index times ten."),
+            "dst": _number("The Dst index, nT."),
+            "ae": _number("The AE index, nT."),
         },
     ),
     "records": View(
@@ -97,7 +104,7 @@ VIEWS: dict[str, View] = {
         "data/records/*.parquet",
         _DATASET | {
             "split": _text("train, validation or test."),
-            "unit": _text("The unit's id; NULL for a series."),
+            "unit": _text("The id of the unit, or of one of many series; NULL for a single series."),
             "time": _number("The time column's value; for dates, seconds since 1970."),
             "timestamp": ("TIMESTAMP", "The time, if it is a date."),
             "target": _number("The series' value, or the uncapped RUL. NULL if missing or censored."),
@@ -149,6 +156,22 @@ VIEWS: dict[str, View] = {
             "chosen": ("BOOLEAN", "True for the fit that was kept."),
         },
         _IN_A_STUDY,
+    ),
+    "forecasts": View(
+        "The nightly log: one row per forecast of a series' step, or of the RUL of a unit in service.",
+        "forecasts/*.parquet",
+        _DATASET | {
+            "unit": _text("The id of the unit, or of one of many series."),
+            "issued": ("TIMESTAMP", "When it was made (UTC). Only its truth changes afterwards."),
+            "valid": ("TIMESTAMP", "The step that it is for, or the unit's last row then; NULL if times are no dates."),
+            "time": _number("The same as a number; for dates, seconds since 1970."),
+            "prediction": _number("The forecast; RUL is held between 0 and the cap."),
+            "low": _number("Lower end of its 90% interval."),
+            "high": _number("Upper end of its 90% interval."),
+            "truth": _number("NULL until the value has come, or the unit has failed or outlived the cap."),
+            "expected": _number("The model's RMSE on held-out steps like this one."),
+            "cap": _number("The cap on its RUL and its truth."),
+        } | _RUN,
     ),
     **{name: _of_study(record, f"analysis/{name}") for name, record in ANALYSIS.items()},
 }  # fmt: skip

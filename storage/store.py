@@ -115,6 +115,9 @@ class Store:
     def report(self, study_id: str) -> Path:
         return self.root / "reports" / study_id
 
+    def forecasts(self, dataset: str) -> Path:
+        return self.root / "forecasts" / f"{dataset}.parquet"
+
     def dataset_files(self) -> dict[str, Path]:
         return {file.stem: file for file in sorted(self.root.glob("data/*/*.parquet")) if file.stem != EMPTY}
 

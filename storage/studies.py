@@ -144,10 +144,14 @@ def analysis(store: Store, study_id: str) -> dict[str, pl.DataFrame]:
 
 
 def recommended_runs(store: Store, study_id: str) -> dict[str, str]:
+    return recommended_in(table(store, study_id, "recommendations"), results(store, study_id))
+
+
+def recommended_in(recommendations: pl.DataFrame, trials: pl.DataFrame) -> dict[str, str]:
     """By dataset, the first sound seed of the loss advised for the first metric, in the first unstressed variant."""
     keys = ["dataset", "variant", "loss"]
-    advised = table(store, study_id, "recommendations").unique("dataset", keep="first", maintain_order=True)
-    sound = results(store, study_id).filter(status=Status.OK).sort("seed")
+    advised = recommendations.unique("dataset", keep="first", maintain_order=True)
+    sound = trials.filter(status=Status.OK).sort("seed")
     runs = advised.select(keys).join(sound, keys, maintain_order="left_right")
     return dict(runs.unique("dataset", keep="first", maintain_order=True).select("dataset", "run_id").rows())
 

@@ -17,7 +17,8 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _select(name: str, view: View, root: Path) -> str:
+def _select(name: str, view: View, store: Store) -> str:
+    root = listable(store.root)
     files = literal(f"{glob.escape(str(root))}/{view.files}")
     if name == "datasets":
         # A dataset's description is in its own file, so that one rename changes both this view and the rows.
@@ -25,14 +26,17 @@ def _select(name: str, view: View, root: Path) -> str:
         # The CASE keeps other metadata from being parsed when a query's filter is applied before ours.
         described = f"json_transform(CASE WHEN key = 'rulloss' THEN decode(value) END, {literal(structure)}) AS d"
         return f"SELECT d.* FROM (SELECT {described} FROM parquet_kv_metadata({files}) WHERE key = 'rulloss')"
+    if not any(store.root.glob(view.files)):
+        # An older store that can't be written to has none of this view's files.
+        nulls = ", ".join(f'NULL::{kind} AS "{column}"' for column, (kind, _) in view.columns.items())
+        return f"SELECT {nulls} WHERE 'parquet' = ''"
     if view.files.startswith("runs/") and "=" not in str(root):
         # The folder's name lets a query for one run skip the others' files. But a parent folder such as unit=north
         # would be taken for a column too.
         options = "hive_partitioning = true, hive_types_autocast = false"
     else:
-        options = (
-            f"hive_partitioning = false, union_by_name = {view.files.startswith('studies/') and name != 'studies'}"
-        )
+        grown = name == "omni" or (view.files.startswith("studies/") and name != "studies")
+        options = f"hive_partitioning = false, union_by_name = {grown}"
     columns = ", ".join(f'"{column}"' for column in view.columns)
     return f"SELECT {columns} FROM read_parquet({files}, {options})" + (f" WHERE {view.where}" if view.where else "")
 
@@ -72,10 +76,9 @@ def _make_way(database: duckdb.DuckDBPyConnection) -> list[str]:
 
 def define_views(catalog: Path, store: Store) -> None:
     """Whatever else is in that file stays."""
-    root = listable(store.root)
     with duckdb.connect(catalog, config={"storage_compatibility_version": "v1.0.0"}) as database:
         script = [*_make_way(database), "BEGIN"]
         for name, view in VIEWS.items():
-            script.append(f"CREATE OR REPLACE VIEW {name} AS {_select(name, view, root)}")
+            script.append(f"CREATE OR REPLACE VIEW {name} AS {_select(name, view, store)}")
             script += comments("VIEW", name, view)
         database.sql(";\n".join([*script, "COMMIT", "CHECKPOINT"]))

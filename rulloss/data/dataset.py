@@ -40,10 +40,14 @@ class Request:
     moving_window: bool = False
     sheet: tuple[str, ...] = ()
     where: tuple[str, ...] = ()
+    id: str = ""
+    known: tuple[str, ...] = ()
+    test_from: str = ""
+    target_unit: str = ""
 
     @property
     def columns(self) -> list[str]:
-        return [name.casefold() for name in (self.unit, *self.time, self.target)]
+        return [name.casefold() for name in (self.unit or self.id, *self.time, self.target)]
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,9 @@ class Shape:
     seasons: tuple[int, ...] = ()
     every: str = ""
     """For a series whose steps are a calendar's, as in `Cadence`."""
+    known: tuple[str, ...] = ()
+    """The inputs that are known in advance."""
+    test_from: float | None = None
 
 
 SECONDS_IN = {"days": 86_400.0, "hours": 3_600.0, "minutes": 60.0, "seconds": 1.0, "": 1.0}
@@ -91,13 +98,17 @@ class Conventions:
     smoothing: int = 1
     block: int = 0
     """These three as in `SeriesLayout`."""
+    anchored: bool = True
+    """Its change is forecast, from lags. Else the series stays within its range, and its level is."""
+    live: bool = True
+    """It goes on, so that a night has something to forecast."""
     pool: str = ""
     """The benchmark of independent datasets that it is one of."""
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """For a study, its rows are one long table: time, target and inputs, and for a fleet split and unit.
+    """For a study, its rows are one long table: time, target, inputs, any unit, and a fleet's split.
 
     A source with a view of its own stores them in that view's columns.
     """
@@ -116,6 +127,10 @@ class Dataset:
     notes: tuple[str, ...] = ()
     """What ingest understood, line by line."""
     conventions: Conventions = field(default_factory=Conventions)
+
+    @property
+    def target_unit(self) -> str:
+        return self.request.target_unit or self.conventions.target_unit or self.shape.time_unit
 
     @property
     def simulated(self) -> bool:

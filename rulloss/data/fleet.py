@@ -104,7 +104,6 @@ def prepare_fleet(dataset: Dataset, preparing: Preparing) -> Prepared:
     # A stored run also holds the units' names, which steps are scored, and the columns that `predict` asks for.
     problem = replace(problem, key=digest(problem.key, items.names.tolist(), steps, answers.weight, request.columns))
     training_ruls = fleet.rul[np.repeat(items.part == "train", fleet.lengths)]
-    named_unit = fixed.target_unit or dataset.shape.time_unit
     scaler = fit_scaler(fleet.take(deals.splits[0].train), options)
     units = float(np.mean([len(split.train) + len(split.validation) for split in deals.splits]))
     return Prepared(
@@ -114,7 +113,7 @@ def prepare_fleet(dataset: Dataset, preparing: Preparing) -> Prepared:
         cv=marks.cv if problem.folds > 1 else None,
         rows=len(dataset.rows),
         n_inputs=scaler.n_inputs,
-        target_unit=named_unit or (f"units of {request.time[0]}" if request.time else "cycles"),
+        target_unit=dataset.target_unit or (f"units of {request.time[0]}" if request.time else "cycles"),
         training_targets=np.minimum(training_ruls[np.isfinite(training_ruls)], cap),
         defaults={"epochs": fixed.epochs or usual_epochs(units)},
         causal_defaults=causal_defaults(units, stride),

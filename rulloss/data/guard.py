@@ -9,7 +9,7 @@ from rulloss.data.dataset import INPUT, Dataset
 from rulloss.data.kinds import kind_of
 from rulloss.errors import UserError
 
-LATE_STEPS = 5
+LATE_STEPS, _START = 5, 20
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,13 @@ def refuse_unlike(rows: pl.DataFrame, seen: Seen, dataset: Dataset, file: str) -
             raise UserError(f"{file}: '{name}' is empty, and the model needs it.")
         if column.name in seen.categories and len(new := values.filter(~values.is_in(seen.categories[column.name]))):
             raise UserError(f"{file}: '{name}' is '{new[0]}', which this run never had. Train with such rows first.")
-        if column.name not in seen.ranges:
+        # Each of many series is on its own scale, whatever that is.
+        if column.name not in seen.ranges or ("unit" in rows and not kind_of(dataset).has_rul):
             continue
         low, high = seen.ranges[column.name]
-        if far_outside(values, low, high) or _dwarfed(values, seen.small.get(column.name, 0)):
+        # A series may drift out of its range, but then its file starts near it.
+        ends = [values] if kind_of(dataset).has_rul else [values, values.head(_START)]
+        if all(far_outside(each, low, high) for each in ends) or _dwarfed(values, seen.small.get(column.name, 0)):
             raise UserError(
                 f"{file}: '{name}' is typically {np.median(values):.6g}, but ranged from {low:.6g} to {high:.6g} in "
                 f"{dataset.name} when this run was trained. Is it in another unit?"

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from rulloss.data import fleet, series
+from rulloss.data import fleet, series, series_forecasts
 from rulloss.data.dataset import Dataset
 from rulloss.data.sequences import Apply, Prepared, Preparing
 
@@ -16,7 +16,7 @@ class Kind:
     has_rul: bool
     """Its target counts down to a failure, and is no input. Else it is measured, and its past is one."""
     unit_columns: tuple[str, ...]
-    """With the time, they name a row."""
+    """With the time, those of them that its rows have name one."""
     idle_settings: tuple[str, ...]
     """The fields of `Preparing` that mean nothing to it."""
     prepare: Callable[[Dataset, Preparing], Prepared]
@@ -30,7 +30,7 @@ class Kind:
 
 KINDS = {
     "fleet": Kind(True, ("split", "unit"), ("lead",), fleet.prepare_fleet, fleet.predict_fleet),
-    "series": Kind(False, (), ("holdout", "features"), series.prepare_series, series.predict_series),
+    "series": Kind(False, ("unit",), ("holdout", "features"), series.prepare_series, series_forecasts.predict_series),
 }
 
 

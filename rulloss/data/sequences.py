@@ -42,6 +42,8 @@ class Sequences:
     """For units that have not failed, the time to their last record."""
     steady: tuple[int, int] = (0, 0)
     """From and to which input they hardly change within a unit, so that a model could know each unit by them."""
+    anchor: ndarray | None = None
+    """What the model's output is added to, in the target's unit."""
 
     @cached_property
     def starts(self) -> ndarray:
@@ -141,6 +143,10 @@ class Answers:
     """Each step's place among all of the dataset's."""
     cells: Cells | None = None
     """Across folds, the units of `names` and `unit` are these."""
+    naive_error: ndarray | None = None
+    """For a series, the mean error of the seasonal naive forecast before each step's origin."""
+    series: Any = None
+    """If there are many, a column with each step's series."""
 
     @cached_property
     def starts(self) -> ndarray:
@@ -209,5 +215,11 @@ class Prepared:
         mean = np.bincount(places, np.concatenate(by_fit))[wanted] / np.bincount(places)[wanted]
         if self.cv is None:
             return mean, np.empty(0)
-        counted = np.bincount(self.cv(seed).rows, minlength=places.max() + 1) > 0
-        return mean, np.concatenate(by_fit)[counted[places]]
+        scored = self.cv(seed).rows
+        counted = np.flatnonzero((np.bincount(scored, minlength=places.max() + 1) > 0)[places])
+        # Where several fits predict one step, both lists have those in the order of the fits.
+        across = np.empty(len(scored))
+        across[np.argsort(scored, kind="stable")] = np.concatenate(by_fit)[
+            counted[np.argsort(places[counted], kind="stable")]
+        ]
+        return mean, across

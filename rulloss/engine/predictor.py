@@ -21,7 +21,7 @@ from rulloss.data.kinds import kind_of
 from rulloss.data.steps import as_stamps
 from rulloss.errors import UserError, unknown
 from rulloss.models.model import MODELS, Model
-from rulloss.scoring.intervals import with_interval
+from rulloss.scoring.intervals import in_own_sizes, with_interval
 from rulloss.status import Status
 from rulloss.storage import cautions, datasets, first_release, parquet, repair, runs, studies
 from rulloss.storage.readers.files import as_given, name_of
@@ -80,6 +80,10 @@ class Predictor:
         return self._about.dataset["dataset"]
 
     @property
+    def cap(self) -> float | None:
+        return self._about.cap
+
+    @property
     def loss(self) -> str:
         return self._about.loss
 
@@ -117,7 +121,7 @@ class Predictor:
         sheet: Any = (),
         where: Any = (),
     ) -> pl.DataFrame:
-        """Each unit's RUL at its last row, or a series' steps after its last row, with an interval at that level.
+        """Each unit's RUL at its last row, or a series' steps after its last value, with an interval at that level.
 
         `data` is a data frame or a path, with the columns that the dataset was ingested with.
         """
@@ -132,17 +136,23 @@ class Predictor:
         options = {name: accepted(name, v) for name, v in (named | {"sheet": sheet, "where": where}).items() if v}
         inputs = about.preparations[-1]["layout"]["inputs"]
         rows = SOURCES[dataset.request.kind].new_records(given, dataset, inputs, options)
-        seen = Seen(**about.seen or {})
-        guard.refuse_unlike(rows := fills.blanked_beyond(rows, seen.ranges), seen, dataset, name_of(given))
+        steps = self.for_rows(rows, name_of(given), level, every_step).drop("expected")
+        return steps.with_columns(as_stamps(pl.col("time"))) if dataset.shape.dated else steps
+
+    def for_rows(self, rows: pl.DataFrame, name: str, level: float = 0.9, every_step: bool = False) -> pl.DataFrame:
+        """For rows as a dataset has them. Times stay numbers, and `expected` is the RMSE on like held-out steps."""
+        about, dataset = self._about, _dataset_of(self._about)
+        seen, last, held_out = Seen(**about.seen or {}), about.preparations[-1], self._held_out
+        guard.refuse_unlike(rows := fills.blanked_beyond(rows, seen.ranges), seen, dataset, name)
         if self._lives is not None:
-            guard.refuse_cut_lives(rows, self._lives, dataset.shape.step, name_of(given))
+            guard.refuse_cut_lives(rows, self._lives, dataset.shape.step, name)
         steps = kind_of(dataset).predict(rows, about.preparations, self._apply, every_step)
-        if dataset.shape.dated:
-            steps = steps.with_columns(as_stamps(pl.col("time")))
-        last = about.preparations[-1]
-        steps = with_interval(steps, self._held_out, level, last.get("floor", 0), about.cap)
+        if "size" in steps:
+            held_out = in_own_sizes(held_out, last["layout"]["lead"])
+        steps = with_interval(steps, held_out, level, last.get("floor", 0), about.cap).drop("size", strict=False)
         # Further digits are single precision's noise, unless the target is far from 0.
-        return steps.with_columns(pl.col("prediction", "low", "high").round_sig_figs(15 if last.get("offset") else 7))
+        exact = last.get("offset") or last["layout"].get("anchor", "none") != "none"
+        return steps.with_columns(pl.col("prediction", "low", "high").round_sig_figs(13 if exact else 7))
 
     def save(self, folder: str | os.PathLike[str], /) -> Path:
         """To a new folder, or over a model saved before. It gets no code, no pickle, no unit's id and no path."""
@@ -209,7 +219,9 @@ def from_run(store: Store, run_id: str, study_ids: list[str]) -> Predictor:
             f"The run {run_id} {about.status}, so its predictions mean nothing. Choose one whose status is ok."
         )
     about = _completed(store, about) if about.seen is None else about
-    held_out = parquet.read(folder / "predictions.parquet").filter("scored").select("unit", "truth", "prediction")
+    held_out = parquet.read(folder / "predictions.parquet").filter("scored")
+    held_out = held_out.sort("unit", "step") if about.dataset["request"].get("id") else held_out
+    held_out = held_out.select("unit", "truth", "prediction")
     dataset, lives = _dataset_of(about), None
     if guard.has_dated_lives(dataset) and (now := datasets.load_if_whole(store, dataset.name)):
         lives = guard.lives_in(now) if guard.has_dated_lives(now) else None

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rulloss.losses.loss import loss
-from rulloss.parameters import Fraction, Length, Limit, NonNegative, Positive
+from rulloss.parameters import Fraction, Length, Level, Limit, NonNegative, Positive
 
 
 @loss
@@ -133,3 +133,11 @@ def focal(prediction: Tensor, target: Tensor, *, gamma: NonNegative = 1.0, scale
     """(2 · sigmoid(|d| / scale) − 1)^gamma · |d|, which plays down easy samples (Focal-R; Yang et al., 2021)."""
     size = (prediction - target).abs()
     return torch.tanh(size / (2 * scale)).clamp(min=1e-12) ** gamma * size
+
+
+@loss
+def tail_weighted(
+    prediction: Tensor, target: Tensor, *, above: Level = math.inf, below: Level = -math.inf, weight: Positive = 5.0
+) -> Tensor:
+    """weight · d² where the target is at or beyond a threshold, else d². In a study, they default to its outer 5%."""
+    return (prediction - target).square() * (1 + (weight - 1) * ((target >= above) | (target <= below)))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rulloss.models.model import model
-from rulloss.parameters import Count
+from rulloss.parameters import Count, NonNegative
 
 
 class Causal(nn.Module):
@@ -45,6 +45,10 @@ class Causal(nn.Module):
 
 
 @model(stackable=True, recipes={"thorough": {"epochs": 120, "width": 24}})
-def causal(n_inputs: int, *, width: Count = 16, blocks: Count = 8) -> nn.Module:
+def causal(n_inputs: int, *, width: Count = 16, blocks: Count = 8, start: NonNegative = 1.0) -> nn.Module:
     """Residual blocks with lags 1, 2, 4, ... It reads a unit's whole history once and predicts at every step."""
-    return Causal(n_inputs, width, blocks)
+    module = Causal(n_inputs, width, blocks)
+    # With 0, a forecast starts at its anchor.
+    for weights in module.exit.parameters():
+        weights.data *= start
+    return module

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from rulloss.records import StudyState
+from rulloss.scoring.events import EVENT_SCORES, event_title
 from rulloss.scoring.metrics import METRICS
 from rulloss.status import Status
 
@@ -55,6 +56,8 @@ class Findings:
 
 
 def metric_title(name: str) -> str:
+    if name.partition(":")[0] in EVENT_SCORES:
+        return event_title(name)
     return METRICS[name].title if name in METRICS else f"{name} cost"
 
 

@@ -54,6 +54,9 @@ def _verdict_grid(found: "Findings") -> Iterator[RenderableType]:
     columns = "loss", "metric", "value", "difference", "baseline_value", "verdict"
     contrasts = found["comparisons"].filter(factor="loss").select(columns).rows()
     cells = {(loss, metric): _cell(number(value), *rest) for loss, metric, value, *rest in contrasts}
+    # A metric with a parameter has no column, so its baseline's figure is only here.
+    bases = found["comparisons"].filter(factor="loss").select("baseline", "metric", "baseline_value").rows()
+    cells |= {(loss, metric): Text(number(value)) for loss, metric, value in bases if value is not None}
     rows = [
         [
             mean["loss"],
@@ -85,6 +88,9 @@ def verdicts(found: "Findings", program: str = "rulloss") -> Iterator[Renderable
 
     for dataset, change in found["changes"].select("dataset", "change").head(12).rows():
         yield Text(printable(f"{dataset}: {change}" if dataset else change))
+    for own in found["live_errors"].head(MAX_SECTIONS).iter_rows(named=True):
+        live = f"; RMSE {number(own['rmse'])} over {own['checked']:,} checked, expected {number(own['expected'])}"
+        yield Text(printable(f"{own['dataset']}: {own['issued']:,} new forecasts" + live * bool(own["checked"])))
     sections = advice(found)
     for (dataset, variant), title, points in sections[:MAX_SECTIONS]:
         yield Text(f"\n{printable(title)}", "bold")

@@ -6,6 +6,7 @@ from torch import from_numpy, tensor
 from rulloss.data.sequences import Answers
 from rulloss.errors import unknown
 from rulloss.losses.loss import LOSSES, Loss, find_loss
+from rulloss.scoring.events import EVENT_SCORES, event_metric
 from rulloss.scoring.metrics import METRICS, Metric, Score, mean
 
 
@@ -25,8 +26,10 @@ def find_metric(name: str) -> Metric:
     """A metric by its name, or any loss by its label."""
     if name in METRICS:
         return METRICS[name]
+    if name.partition(":")[0] in EVENT_SCORES:
+        return event_metric(name)
     if name.partition(":")[0] not in LOSSES:
-        raise unknown("metric", name, dict.fromkeys([*METRICS, *LOSSES]))
+        raise unknown("metric", name, dict.fromkeys([*METRICS, *EVENT_SCORES, *LOSSES]))
     loss = find_loss(name)
 
     def cost(answers: Answers, prediction: ndarray) -> Score:

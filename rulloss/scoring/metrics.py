@@ -69,7 +69,7 @@ def from_sums(sums: ndarray, combine: Callable[..., ndarray]) -> Score:
         return Score(float(value), value + (len(without) - 1) * (without.mean() - without))
 
 
-def _totals(answers: Answers, weight: ndarray, *terms: ndarray) -> ndarray:
+def totals(answers: Answers, weight: ndarray, *terms: ndarray) -> ndarray:
     used, weight = weight != 0, weight.astype(np.float64, copy=False)
     # A step of no weight may have any value, NaN too.
     weighted = [weight, *(term * weight if used.all() else np.where(used, term, 0) * weight for term in terms)]
@@ -77,11 +77,11 @@ def _totals(answers: Answers, weight: ndarray, *terms: ndarray) -> ndarray:
 
 
 def mean(answers: Answers, term: ndarray, weight: ndarray | None = None) -> Score:
-    return from_sums(_totals(answers, answers.weight if weight is None else weight, term), lambda n, total: total / n)
+    return from_sums(totals(answers, answers.weight if weight is None else weight, term), lambda n, total: total / n)
 
 
 def _root_mean_square(answers: Answers, error: ndarray, weight: ndarray) -> Score:
-    return from_sums(_totals(answers, weight, error**2), lambda n, total: np.sqrt(total / n))
+    return from_sums(totals(answers, weight, error**2), lambda n, total: np.sqrt(total / n))
 
 
 @metric("RMSE", unit=True)
@@ -169,8 +169,15 @@ def prognostic_horizon(answers: Answers, prediction: ndarray) -> Score:
 def correlation(answers: Answers, prediction: ndarray) -> Score:
     """Pearson's correlation of prediction and truth."""
     x, y = prediction - prediction[0], answers.truth - np.nanmean(answers.truth)
-    sums = _totals(answers, answers.weight, x, y, x * x, y * y, x * y)
+    sums = totals(answers, answers.weight, x, y, x * x, y * y, x * y)
     return from_sums(sums, lambda n, x, y, xx, yy, xy: (n * xy - x * y) / np.sqrt((n * xx - x * x) * (n * yy - y * y)))
+
+
+@metric("MASE", scope="series")
+def mase(answers: Answers, prediction: ndarray) -> Score:
+    """Mean absolute error over that of the seasonal naive forecast before the origin, each series by its own."""
+    usual = np.full(len(prediction), np.nan) if answers.naive_error is None else answers.naive_error
+    return mean(answers, np.abs(prediction - answers.truth) / usual, answers.weight * np.isfinite(usual))
 
 
 @metric("RMSE, low tail", scope="series", unit=True)
@@ -188,7 +195,7 @@ def rmse_high_tail(answers: Answers, prediction: ndarray) -> Score:
 def _skill(baseline: str) -> None:
     def skill(answers: Answers, prediction: ndarray) -> Score:
         errors = (prediction - answers.truth, answers.baselines.get(baseline, np.nan) - answers.truth)
-        sums = _totals(answers, answers.weight, *(error**2 for error in errors))
+        sums = totals(answers, answers.weight, *(error**2 for error in errors))
         return from_sums(sums, lambda _, own, other: 1 - own / other)
 
     doc = f"1 minus the mean squared error over that of the {baseline} baseline."

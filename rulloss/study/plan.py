@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
+
 from rulloss.data.columns import content_of
 from rulloss.data.dataset import Dataset
 from rulloss.data.guard import Seen, seen_in
@@ -14,7 +16,7 @@ from rulloss.data.sequences import Prepared, Preparing
 from rulloss.definitions import Definition
 from rulloss.errors import UserError
 from rulloss.fingerprint import definition_digest, digest
-from rulloss.losses.loss import find_loss
+from rulloss.losses.loss import Loss, find_loss
 from rulloss.parameters import Settings
 from rulloss.plugins.checks import check_loss, check_model
 from rulloss.plugins.identity import identity
@@ -38,6 +40,7 @@ from rulloss.study.variants import (
 from rulloss.training.recipe import Recipe, RunSpec
 
 Placed = TypeVar("Placed", bound=OfVariant)
+TAIL = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +165,14 @@ def _with_ids(runs: list[tuple[Group, RunSpec]], device: str) -> list[Planned]:
     return planned
 
 
+def _with_tails(loss: Loss, prepared: Prepared) -> Loss:
+    """Without a threshold, tail_weighted would be mse."""
+    if loss.definition.name != "tail_weighted" or {"above", "below"} & loss.given.keys():
+        return loss
+    below, above = np.quantile(prepared.training_targets, [TAIL, 1 - TAIL], method="nearest").tolist()
+    return replace(loss, given={"above": above, "below": below} | loss.given)
+
+
 class _Grid:
     """A study's runs, gathered part by part."""
 
@@ -206,6 +217,7 @@ class _Grid:
                 if loss.definition.rul_only and not kind.has_rul:
                     self.left_out[name][loss.label] = None
                     continue
+                loss = _with_tails(loss, group.prepared)
                 if self.study.is_auto(part):
                     self.open_ended.add((group, loss.label, 0))
                 for seed in self.study.seeds_of(part):
@@ -228,6 +240,11 @@ class _Grid:
 
 def _judged_metrics(study: Study, groups: Iterable[Group]) -> list[Metric]:
     metrics = list({metric.name: metric for metric in map(find_metric, study.metrics)}.values())
+    if study.metrics == Study.model_fields["metrics"].default and any(
+        g.prepared.answers.series is not None for g in groups
+    ):
+        # The others are decided by the largest of many series.
+        metrics.append(find_metric("mase"))
     for group in groups:
         if not any(each.applies_to(group.prepared.answers) and each.better != "neither" for each in metrics):
             raise UserError(

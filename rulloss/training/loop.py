@@ -14,7 +14,7 @@ from rulloss.training.feed import Feed, padded
 from rulloss.training.graphs import Replayed, Step
 from rulloss.training.health import against_constant
 from rulloss.training.jitter import Jitter
-from rulloss.training.objective import Objective
+from rulloss.training.objective import Objective, anchors_of
 from rulloss.training.optimizer import AdamW
 from rulloss.training.recipe import Job, RunSpec
 from rulloss.training.stack import Stack
@@ -52,8 +52,11 @@ def fit(jobs: list[Job], device: str, between_epochs: Callable[[], None]) -> lis
     average = stack.state.clone() if recipe.ema else stack.state
 
     def step(rows: Tensor) -> tuple[Tensor, ...]:
-        prediction = objective.prediction(stack(*feed.arguments(rows, jitter.at if jitter else None)))
-        target = objective.target_at(stack.predicted_rows(rows))
+        output, predicted = stack(*feed.arguments(rows, jitter.at if jitter else None)), stack.predicted_rows(rows)
+        prediction, target = (
+            objective.prediction(output, objective.anchor_at(predicted)),
+            objective.target_at(predicted),
+        )
         loss = objective(prediction, target).sum()
         norm = optimizer.step(stack.gradient(second_task(loss, target[0]) if second_task else loss))
         if recipe.ema:
@@ -99,13 +102,13 @@ def _validation(jobs: list[Job], stack: Stack, objective: Objective) -> Callable
     """What gives the errors of a state on the validation data, if there is any."""
     if not (data := [job.fold.validation for job in jobs if job.fold.validation]):
         return None
-    feed = Feed(data, stack.batching, stack.device)
+    feed, anchors = Feed(data, stack.batching, stack.device), anchors_of(data, jobs, stack.device)
     target = padded([own.target / job.fold.scale for job, own in zip(jobs, data, strict=True)], stack.device)
 
     def errors(state: Tensor) -> dict[str, Tensor]:
         live = stack.state.clone()
         stack.state.copy_(state)
-        prediction = objective.prediction(stack.predict(feed))
+        prediction = objective.prediction(stack.predict(feed), anchors)
         stack.state.copy_(live)
         return {f"validation_{name}": v for name, v in diagnostics.errors(objective, prediction, target).items()}
 

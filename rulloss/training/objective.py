@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rulloss.data.sequences import Sequences
 from rulloss.training.feed import padded
 from rulloss.training.recipe import Job, Recipe
 
@@ -25,6 +26,20 @@ def with_outliers(target: np.ndarray, recipe: Recipe, seed: int) -> np.ndarray:
     return moved
 
 
+def _anchor(data: Sequences, job: Job) -> np.ndarray:
+    return (
+        np.zeros(len(data.target), np.float32)
+        if data.anchor is None
+        else (data.anchor / job.fold.scale).astype(np.float32)
+    )
+
+
+def anchors_of(by_fit: list[Sequences], jobs: list[Job], device: str) -> Tensor | None:
+    if all(data.anchor is None for data in by_fit):
+        return None
+    return padded(list(map(_anchor, by_fit, jobs)), device).nan_to_num_()
+
+
 class Objective:
     """All of it is in scaled units: the target over its fold's scale."""
 
@@ -33,7 +48,9 @@ class Objective:
             with_outliers((job.fold.train.target / job.fold.scale).astype(np.float32), job.run.recipe, job.seed)
             for job in jobs
         ]
-        by_fit = [[np.nanmean(own), np.nanstd(own), job.fold.scale] for job, own in zip(jobs, targets, strict=True)]
+        self.anchors = anchors_of([job.fold.train for job in jobs], jobs, device)
+        changes = (own - _anchor(job.fold.train, job) for job, own in zip(jobs, targets, strict=True))
+        by_fit = [[np.nanmean(own), np.nanstd(own), job.fold.scale] for job, own in zip(jobs, changes, strict=True)]
         centre, spread, self.scale = torch.as_tensor(np.array(by_fit, np.float32).T.copy(), device=device)
         self.centre, self.spread, self.targets = centre[:, None], spread[:, None], padded(targets, device)
         groups = [list(same) for _, same in groupby(jobs, lambda job: (job.run.loss.label, job.fold.scale))]
@@ -43,8 +60,12 @@ class Objective:
     def target_at(self, rows: Tensor) -> Tensor:
         return self.targets.gather(1, rows % self.targets.shape[1])
 
-    def prediction(self, output: Tensor) -> Tensor:
-        return torch.addcmul(self.centre, output, self.spread)
+    def anchor_at(self, rows: Tensor) -> Tensor | None:
+        return None if self.anchors is None else self.anchors.gather(1, rows % self.anchors.shape[1])
+
+    def prediction(self, output: Tensor, anchor: Tensor | None = None) -> Tensor:
+        """Without an anchor, a series' is of its change."""
+        return torch.addcmul(self.centre if anchor is None else self.centre + anchor, output, self.spread)
 
     def _of_steps(self, prediction: Tensor, target: Tensor) -> Tensor:
         if len(self._functions) == 1:

@@ -102,10 +102,11 @@ def refuse_fleet_leaks(
 
 
 def refuse_series_leaks(
-    grid: pl.DataFrame, inputs: tuple[str, ...], file: str, keep: tuple[str, ...], lead: int
+    grid: pl.DataFrame, inputs: tuple[str, ...], known: tuple[str, ...], file: str, keep: tuple[str, ...], lead: int
 ) -> None:
     """Changes are compared, since any smooth series is much like its own future."""
-    sample = grid.tail(3000 + lead)
+    sample = grid.filter(pl.col("unit") == pl.col("unit").mode().min()) if "unit" in grid else grid
+    sample = sample.tail(3000 + lead)
     target = sample["target"].diff().to_numpy()
 
     def why(column: pl.Series) -> str:
@@ -118,7 +119,21 @@ def refuse_series_leaks(
         ahead = next((k for k in [lead, *range(1, min(_LEADS, len(target)))] if _alike(change[:-k], target[k:])), 0)
         return f"is the target {ahead} steps later" if ahead else ""
 
-    _refuse({name: why(sample[INPUT + name]) for name in inputs if sample[INPUT + name].dtype != pl.String}, file, keep)
+    numeric = [name for name in inputs if sample[INPUT + name].dtype != pl.String]
+    found = {name: why(sample[INPUT + name]) for name in numeric}
+    parts = _adding_up(sample, [name for name in numeric if name in known])
+    _refuse(found | dict.fromkeys(parts, "adds up to the target, so it can't be known in advance"), file, keep)
+
+
+def _adding_up(sample: pl.DataFrame, names: list[str]) -> list[str]:
+    """Those of the inputs from which the target's changes follow by a weighted sum."""
+    changes = sample.select("target", *(INPUT + name for name in names)).select(pl.all().diff()).drop_nulls().to_numpy()
+    if not names or len(changes) < 5 * len(names):
+        return []
+    parts = changes[:, 1:] * np.linalg.lstsq(changes[:, 1:], changes[:, 0])[0]
+    if not _alike(parts.sum(1), changes[:, 0]):
+        return []
+    return [name for name, part in zip(names, parts.T, strict=True) if part.std() > 0.01 * changes[:, 0].std()]
 
 
 def refuse_shared_units(train: pl.DataFrame, test: pl.DataFrame, file: str, time_per_unit: float) -> None:

@@ -25,6 +25,13 @@ QUANTITIES = {
     "density": (24, 999.9, r"(?!sigma).*(proton_density|ip_n_\(ion\)).*|density.*"),
     "temperature": (23, 9_999_999, r"(?!sigma).*(plasma|proton)_temp.*|temperature.*"),
     "field": (9, 999.9, r"scalar_b.*|.*mag_avg_b_n_?t|field"),
+    "by": (16, 999.9, r"(?!rms|sigma).*by[_,].*gsm.*|by"),
+    "bz": (17, 999.9, r"(?!rms|sigma).*bz[_,].*gsm.*|bz"),
+    "pressure": (29, 99.99, r".*flow_pressure.*|pressure"),
+    "electric_field": (36, 999.99, r"(.*_)?elecr?tr?ic_field.*"),
+    "kp": (39, 99, r"(3-h_)?kp(\*10|_index)?.*"),
+    "dst": (41, 99_999, r"(1-h_)?dst.*"),
+    "ae": (42, 9999, r"(1-h_)?ae([-_,].*)?"),
 }
 NATIVE_WIDTHS, POSSIBLE_SPEEDS = (55, 57), (150, 2500)
 HOUR = timedelta(hours=1)
@@ -95,13 +102,20 @@ def _hours(numbers: Numbers) -> pl.Series:
     return hours.alias("time")
 
 
+def _native_words(table: Table) -> int:
+    """A listing of every parameter is as wide as a native file, but ends in a whole number and agrees up to word 28."""
+    if table.cells.width not in NATIVE_WIDTHS:
+        return 0
+    return 28 if table.cells.width == 57 and "." not in str(table.cells[0, -1]) else 55
+
+
 def _columns(table: Table, speed_column: int) -> dict[str, str]:
     names = table.cells.columns
     if table.has_header:
         found = {quantity: _first(table, labels) for quantity, (_, _, labels) in QUANTITIES.items()}
     else:
         found = {
-            quantity: names[word - 1] for quantity, (word, _, _) in QUANTITIES.items() if len(names) in NATIVE_WIDTHS
+            quantity: names[word - 1] for quantity, (word, _, _) in QUANTITIES.items() if word <= _native_words(table)
         }
     if speed_column:
         if not 1 <= speed_column <= len(names):

@@ -43,7 +43,7 @@ def _advice(keys: pl.DataFrame, repeated: pl.Series, table: Table, request: Requ
     merging = "Mend the file, or merge them with --duplicates mean (or first, or last)."
     if repeated.sum() < FEW_REPEATS:
         return merging
-    taken = set(map(key, (request.unit, *request.time, request.target, request.rul)))
+    taken = set(map(key, (request.unit, request.id, *request.time, request.target, request.rul)))
     others = table.cells.select(name for name in table.cells.columns if key(name) not in taken)
     keys, others = keys.filter(repeated), others.filter(repeated) if others.width else others
     clocks = others.select(name for name in others.columns if _PART_OF_TIME.fullmatch(key(name)))
@@ -54,7 +54,9 @@ def _advice(keys: pl.DataFrame, repeated: pl.Series, table: Table, request: Requ
     if columns:
         first = " ".join(option("where", f"{each.name}={each[0] or ''}") for each in columns)
         values = ", ".join(columns[0].drop_nulls().unique(maintain_order=True).head(5))
-        return f"They are of different things, which '{columns[0].name}' ({values}) tells apart. Read one with {first}."
+        many = len(columns) == 1 and request.kind == "series" and not request.id
+        advice = f"Read one with {first}" + f", or all as many series with {option('id', columns[0].name)}" * many
+        return f"They are of different things, which '{columns[0].name}' ({values}) tells apart. {advice}."
     if repeated.sum() > MOST_REPEATS * len(repeated):
         return (
             "Most times repeat. Check that the time has its whole date and clock, and that the file does not mix "

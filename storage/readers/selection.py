@@ -65,8 +65,8 @@ def _without_totals(table: Table, request: Request) -> Table:
     last, time = table.cells.tail(_LAST_ROWS), table.column(request.time[0])
     at_end = says_total(last[time.name]) | (says_total(last[:, 0]) & last[time.name].is_null())
     totals = pl.repeat(False, len(time) - len(last), eager=True).append(at_end)
-    if request.unit:
-        unit = as_text(table.column(request.unit))
+    if ids := request.unit or request.id:
+        unit = as_text(table.column(ids))
         alone = unit.value_counts(name="").filter(pl.last() == 1)[:, 0].drop_nulls()
         totals |= unit.is_in(alone.filter(says_total(alone)).implode()).fill_null(False)
         # In any language, it is a last unit of one row whose time is the sum of all the others.
@@ -81,8 +81,9 @@ def opened(given: Given, request: Request, main: bool) -> Numbers:
     file = one_file(given)
     if request.sheet and main and not file.is_workbook:
         raise UserError(f"{file.name} is no workbook, so it has no sheets. Leave out --sheet.")
-    wanted = [request.unit, *request.time, request.target, *(pair.partition("=")[0] for pair in request.rename)]
-    table = read_table(file, wanted, request.sheet, main, request.unit)
+    ids = request.unit or request.id
+    wanted = [ids, *request.time, request.target, *(pair.partition("=")[0] for pair in request.rename)]
+    table = read_table(file, wanted, request.sheet, main, ids)
     if not table.has_header and not any(map(table.find, wanted)):
         raise UserError(f"{table.name} has no header. Add one, or name its columns by place: column_1, column_2, ...")
     table = _without_totals(_where(table.renamed(request.rename), request.where, main), request)

@@ -78,7 +78,7 @@ class Turbofans(PublicSource):
                     f"{name} has no {split} split with its RUL. Add it with `rulloss ingest cmapss PATH`"
                     + (", with the RUL file beside the test file." if split == "test" else ".")
                 )
-        conventions = replace(CONVENTIONS, pool=self.title if name in self.datasets else "")
+        conventions = replace(CONVENTIONS, live=False, pool=self.title if name in self.datasets else "")
         return replace(stored, rows=_long(stored.rows), shape=SHAPE, conventions=conventions)
 
     def new_records(self, given: Given, dataset: Dataset, inputs: Inputs, options: dict[str, Any]) -> pl.DataFrame:

@@ -40,6 +40,7 @@ BY_HAND = [
     ("barron", {"alpha": 0}, 20, 0, math.log(3)),
     ("barron", {"alpha": -2}, 20, 0, 1),
     ("barron", {"alpha": -math.inf}, 20, 0, 1 - math.exp(-2)),
+    ("tail_weighted", {"below": -50}, -48, -50, 20),
     ("focal", {}, 5, 0, 5 * (2 / (1 + 1 / math.e) - 1)),
 ]
 

@@ -130,7 +130,7 @@ def test_omni_merges_by_hour_and_the_newer_ingest_wins_where_it_speaks(store, tm
         "CDAWeb\n#\nTIME_AT_CENTER_OF_HOUR,1AU_IP_PLASMA_SPEED_Km/s\n2011-01-01T00:30:00.000Z,405.000\n# end\n"
     )
     ingest(store, "omni", file)
-    assert query(store, "FROM omni ORDER BY time LIMIT 1") == [(datetime(2011, 1, 1), 405, 7.1, None, 5.5)]
+    assert query(store, "FROM omni ORDER BY time LIMIT 1") == [(datetime(2011, 1, 1), 405, 7.1, None, 5.5, *[1] * 7)]
 
 
 def test_daily_means_are_refused_and_so_is_a_study_on_too_short_a_span(store, tmp_path):
@@ -139,7 +139,7 @@ def test_daily_means_are_refused_and_so_is_a_study_on_too_short_a_span(store, tm
     with pytest.raises(UserError, match="step of 24 hours"):
         ingest(store, "omni", file)
     file.write_text("".join(lines))
-    with pytest.raises(UserError, match="do not cover 2011, 2012"):
+    with pytest.raises(UserError, match="does not cover 2011, 2012"):
         prepare_series(SOURCES["omni"].for_study(ingest(store, "omni", file), "omni"), Preparing(lead=0))
 
 
@@ -252,3 +252,26 @@ def test_the_benchmarks_reading_of_fd002_gives_the_inputs_of_a_study(real_data, 
     stored = ingest(store, "cmapss", real_data, subset="FD002")
     ours = prepare_fleet(SOURCES["cmapss"].for_study(stored, "FD002"), Preparing(folds=5)).problem.fold(0)
     assert np.array_equal(nasa.problem(real_data, "FD002")[0].fold(0).test.inputs, ours.test.inputs)
+
+
+def test_the_drivers_of_storms_have_the_samples_figures_and_omni_dst_its_periods(real_data, store):
+    stored = ingest(store, "omni", real_data / "samples/omni_years")
+    figures = "SELECT count(bz), avg(bz), avg(kp), max(kp), avg(dst), min(dst) FROM omni WHERE year(time) < 2016"
+    assert query(store, figures) == [pytest.approx((87_648, 0.046, 15.080, 83, -9.844, -223), abs=5e-4)]
+    prepared = prepare_series(SOURCES["omni"].for_study(stored, "omni-dst"), Preparing())
+    assert prepared.answers.timestamp[[0, -1]].tolist() == [datetime(2014, 1, 1), datetime(2015, 12, 31, 23)]
+    assert prepared.resolved["lead"] == 6
+
+
+def test_an_omni_stored_without_the_drivers_opens_and_says_what_omni_dst_lacks(store, tmp_path):
+    (file := tmp_path / "omni2_2011.dat").write_text(native_omni_text(2011, [400, 410]))
+    ingest(store, "omni", file)
+    stored = store.dataset_files()["omni"]
+    about = {"rulloss": pl.read_parquet_metadata(stored)["rulloss"]}
+    pl.read_parquet(stored.read_bytes())[:, :5].write_parquet(stored, metadata=about)
+    assert query(store, "SELECT speed, dst FROM omni ORDER BY time") == [(400, None), (410, None)]
+    with pytest.raises(UserError, match=r"omni-dst needs the hourly dst .* does not cover 2006"):
+        SOURCES["omni"].for_study(datasets.load(store, "omni"), "omni-dst")
+    file.write_text(native_omni_text(2011, [420], first_hour=2))
+    ingest(store, "omni", file)
+    assert query(store, "SELECT speed, dst FROM omni ORDER BY time") == [(400, None), (410, None), (420, 1)]

@@ -1,6 +1,7 @@
 """`predict` judges records and code by the run, whatever has become of its dataset and its plugin."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,11 @@ import polars as pl
 import pytest
 
 import rulloss
-from rulloss.data.dataset import Request
+from rulloss.data.dataset import Conventions, Request
 from rulloss.errors import UserError
 from rulloss.fingerprint import digest
 from rulloss.storage import datasets, studies
-from rulloss.storage.sources.source import Reading, read_source
+from rulloss.storage.sources.source import SOURCES, Reading, read_source
 from tests.helpers import FLEET, SERIES, executed, fleet_table, printed, query, series_table
 
 MODEL = """import torch, rulloss, bend
@@ -57,9 +58,13 @@ def as_the_first_release_stored_it(store, run_id, **more):
     ("table", "column"), [(fleet_table(), "heat"), (series_table(), "load"), (series_table(), "wind")]
 )
 def test_after_a_reingest_in_fahrenheit_the_old_run_still_wants_celsius(
-    store, tmp_path, capsys, table, column, first_release
+    store, tmp_path, capsys, monkeypatch, table, column, first_release
 ):
     celsius, fahrenheit = tmp_path / "c.csv", tmp_path / "f.csv"
+    if first_release:
+        # Its series had no anchor.
+        unanchored = Conventions(anchored=False)
+        monkeypatch.setattr(SOURCES["series"], "for_study", lambda stored, _: replace(stored, conventions=unanchored))
     run_id = stored_run(store, ingested(store, table, celsius))
     if first_release:
         as_the_first_release_stored_it(store, run_id)
@@ -144,7 +149,7 @@ def test_a_model_of_business_days_gives_one_forecast_whichever_day_its_file_star
     model = trained_on(store, read, table, SERIES, season=5)
     assert model.predict(table[3:])["prediction"][0] == pytest.approx(model.predict(table)["prediction"][0], abs=1e-3)
     saturday = table.tail(1).with_columns(pl.col("when") + pl.duration(days=1))
-    with pytest.raises(UserError, match="knows only Mon Tue Wed Thu Fri"):
+    with pytest.raises(UserError, match="are only Mon Tue Wed Thu Fri"):
         model.predict(pl.concat([table, saturday]))
 
 
