@@ -110,7 +110,11 @@ def mend(store: Store, thorough: bool = False) -> list[str]:
     for name, file in store.dataset_files().items():
         if not is_whole(file, thorough):
             messages.append(f"The dataset {name} was damaged, and moved to {store.set_aside(file)}. Ingest it again.")
+    for file in store.root.glob("forecasts/[!_]*.parquet"):
+        if not is_whole(file, thorough):
+            messages.append(f"The forecast log of {file.stem} was damaged, and moved to {store.set_aside(file)}.")
     empty = [*store.root.glob(f"*/*{EMPTY}/**/*.parquet"), *store.root.glob(f"data/*/{EMPTY}.parquet")]
+    empty += store.root.glob(f"forecasts/{EMPTY}.parquet")
     if not all(is_whole(file, thorough) for file in empty):
         write_empty_files(store)
         messages.append(f"A file named {EMPTY} was damaged, and has been written again.")

@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from rulloss.engine import fan_out
+from rulloss.engine.forecasting import log_forecasts
 from rulloss.engine.ledger import Ledger
 from rulloss.engine.order import Order
 from rulloss.engine.seams import Events, Executor, Step
@@ -73,6 +74,10 @@ def _analyse(ledger: Ledger, rechecked: list[Change]) -> None:
         tables["changes"] = parquet.of_records(
             "changes", _changes(ledger, tables) + rechecked, study_id=ledger.study_id
         )
+        models = studies.recommended_in(tables["recommendations"], studies.results(ledger.store, ledger.study_id))
+        fared, warnings = log_forecasts(ledger.store, ledger.plan, models)
+        tables["live_errors"] = parquet.of_records("live_errors", fared, study_id=ledger.study_id)
+        studies.add_warnings(ledger.store, ledger.study_id, warnings)
     studies.save_analysis(ledger.store, ledger.study_id, tables)
 
 
@@ -88,11 +93,12 @@ def _conduct(order: Order, ledger: Ledger, executor: Executor, events: Events) -
     if order.plan.open_ended:
         trained |= _get_further_seeds(order, ledger, executor, events)
     ledger.flush()
-    if errors := ledger.errors():
-        ledger.warnings.append(f"{len(errors)} runs crashed, and will be tried again next time. One error: {errors[0]}")
     studies.update(store, study_id, StudyStatus.RUNNING)
     studies.add_warnings(store, study_id, [*repair.mend_studies(store), *dict.fromkeys(ledger.warnings)])
     executor.call(Step("analyse", "compare and analyse", partial(_analyse, ledger, rechecked)))
+    if errors := ledger.errors():
+        crashed = f"{len(errors)} runs crashed, and will be tried again next time. One error: {errors[0]}"
+        studies.add_warnings(store, study_id, [crashed])
     if events.wants_report(trained):
         executor.call(Step("publish", "publish the report", partial(_publish, ledger, events)))
     return StudyStatus.FAILED if errors else StudyStatus.COMPLETED

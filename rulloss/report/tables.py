@@ -191,6 +191,23 @@ def pooled(rows: pl.DataFrame) -> ReportTable:
     return ReportTable("pooled", f"{caption}: {evidence}", _comparisons(rows, {"Loss": "loss"}), data)
 
 
+def live_errors(rows: pl.DataFrame) -> ReportTable:
+    shown = [
+        {
+            "Data": r["dataset"],
+            "New forecasts": f"{r['issued']:,}",
+            "Checked so far": f"{r['checked']:,}",
+            "Live RMSE": number(r["rmse"]),
+            "Expected RMSE": number(r["expected"]),
+            "Within the 90% interval": "–" if r["coverage"] is None else f"{r['coverage']:.0%}",
+            "Lately, over expected": number(r["recent_ratio"]) + ", drift" * r["drift"],
+        }
+        for r in rows.iter_rows(named=True)
+    ]
+    caption = "The forecasts of earlier nights against what then happened. The view forecasts has each of them."
+    return ReportTable("live", caption, shown, rows)
+
+
 def _on_all_units(row: Row) -> str:
     if row["cv_verdict"] is None:
         return "–"
