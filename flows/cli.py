@@ -7,11 +7,12 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter, validators
 
@@ -207,24 +208,45 @@ def compare(
     margin: Annotated[float, _Share] = 0.02,
     series: bool = False,
     scale: Annotated[float, Parameter(validator=validators.Number(gt=0))] = 1.0,
+    time: tuple[str, ...] = (),
+    truth: str = "",
+    forecasts: tuple[str, ...] = (),
+    lead: int | None = None,
+    id: str = "",
+    date_format: str = "",
+    decimal: str = "",
+    missing: tuple[str, ...] = (),
+    duplicates: Literal["first", "last", "mean"] | None = None,
+    sheet: tuple[str, ...] = (),
+    where: tuple[str, ...] = (),
+    keep: tuple[str, ...] = (),
     csv: Csv = False,
     store: StoreDir = DEFAULT_STORE,
 ) -> None:
     """Verdicts and figures for predictions made elsewhere.
 
     Args:
-        file: A table with the columns loss, seed, unit, truth and prediction.
-        baseline: The loss that the others are compared with; by default mse.
+        file: A table with the columns loss, seed, unit, truth and prediction; or with forecasts side by side.
+        baseline: What the others are compared with; by default mse, or the first of the forecasts.
         metrics: Those that get verdicts.
         margin: How close to the baseline counts as the same.
         series: The units are consecutive blocks of one series.
         scale: The size of one C-MAPSS cycle in your unit, for the NASA score.
+        time: For forecasts side by side, the time column. One without a name is column_1.
+        truth: Their column of true values.
+        forecasts: Their columns.
+        lead: How many steps ahead they were made. It adds persistence.
+        id: For forecasts of many series, the column that names each.
+        date_format: This and the following are as in ingest.
     """
     from rulloss.parameters import split_labels
     from rulloss.report import formats
     from rulloss.storage import external
 
-    found = external.findings_of(file, baseline, split_labels(metrics), margin, series, scale)
+    how = external.Judging(baseline, split_labels(metrics), margin, series, scale)
+    reading: dict[str, Any] = {"lead": lead, "id": id, "date_format": date_format, "decimal": decimal, "sheet": sheet}
+    reading |= {"missing": split_commas(missing), "keep": split_commas(keep), "duplicates": duplicates, "where": where}
+    found = external.findings_of(file, how, split_commas(time), truth, split_commas(forecasts), **reading)
     if csv:
         rows = found["comparisons"].drop("study_id", "dataset", "variant", "factor")
         formats.write_csv(sys.stdout, rows.columns, rows.iter_rows())
@@ -236,6 +258,8 @@ def compare(
 
     opened = open_store(Store(store.resolve()))
     console.comparison(found)
+    for note in found.study.notes:
+        console.say(note)
     reports.write(opened, found)
     console.say(f"\nReport: {reports.page_of(opened, found.study.study_id)}")
 
@@ -278,7 +302,7 @@ def predict(
     from rulloss.report.terminal import WARNING, printable
 
     # What a plugin prints must not land among the rows.
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), warnings.catch_warnings(record=True) as warned:
         load_plugins(plugin)
         predictor = find_predictor(Store(store.resolve()), model)
         if predictor.caution:
@@ -294,6 +318,8 @@ def predict(
             sheet=sheet,
             where=where,
         )
+    for each in warned:
+        errors.print(printable(each.message), style=WARNING)
     if not predictor.run_id.startswith(model):
         errors.print(printable(f"Model: {predictor}"))
     write_csv(sys.stdout, rows.columns, rows.iter_rows())

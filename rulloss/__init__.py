@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rulloss import losses
+    from rulloss.api.comparing import compare
     from rulloss.api.loading import load
     from rulloss.api.running import run
     from rulloss.api.tables import ingest, sql
     from rulloss.data.splitters import splitter
     from rulloss.errors import UserError
-    from rulloss.evaluation.external import compare
     from rulloss.losses.loss import loss
     from rulloss.models.model import model
     from rulloss.parameters import Length
@@ -37,7 +37,7 @@ __all__ = [
 _HOMES = {
     "Length": "parameters",
     "UserError": "errors",
-    "compare": "evaluation.external",
+    "compare": "api.comparing",
     "ingest": "api.tables",
     "load": "api.loading",
     "loss": "losses.loss",

@@ -10,7 +10,6 @@ from rulloss.data.sequences import Answers
 from rulloss.errors import UserError, unknown
 from rulloss.evaluation import comparisons, recommendations
 from rulloss.evaluation.trials import Arms, summary
-from rulloss.parameters import split_labels
 from rulloss.records import Analysis, Trial
 from rulloss.scoring.metrics import METRICS, Metric
 from rulloss.status import Status
@@ -23,6 +22,7 @@ _NEEDS_MORE = (
     "skill_persistence",
     "skill_recurrence",
     "skill_ridge",
+    "mase",
 )
 
 
@@ -54,8 +54,16 @@ def _checked(table: Any) -> pl.DataFrame:
     return rows.with_columns(first_seen).sort(order, maintain_order=True)
 
 
-def _metric(name: str, answers: Answers) -> Metric:
-    usable = [key for key, metric in METRICS.items() if metric.applies_to(answers) and key not in _NEEDS_MORE]
+def metric_for(name: str, answers: Answers) -> Metric:
+    """Of those that need nothing beyond these answers."""
+    given = {f"skill_{baseline}" for baseline in answers.baselines} | (
+        {"mase"} if answers.naive_error is not None else set()
+    )
+    usable = [
+        key
+        for key, metric in METRICS.items()
+        if metric.applies_to(answers) and (key in given or key not in _NEEDS_MORE)
+    ]
     if name in usable:
         return METRICS[name]
     from rulloss.scoring.costs import find_metric
@@ -77,7 +85,7 @@ def analyse(table: Any, baseline: str, metrics: Sequence[str], margin: float, se
     weight = np.ones(len(unit)) if series else 1 / np.bincount(unit)[unit]
     names, truth = first["unit"].unique(maintain_order=True).to_numpy(), first["truth"].to_numpy()
     answers = Answers(("series" if series else "fleet",), scale, None, names, unit, np.arange(len(unit)), truth, weight)
-    judged = [_metric(name, answers) for name in dict.fromkeys([*metrics, "bias"])]
+    judged = [metric_for(name, answers) for name in dict.fromkeys([*metrics, "bias"])]
     arms: Arms = {}
     for (loss, seed), run in runs.items():
         if not run["unit"].equals(first["unit"]) or not np.allclose(run["truth"], truth, rtol=1e-5):
@@ -104,29 +112,3 @@ def analyse(table: Any, baseline: str, metrics: Sequence[str], margin: float, se
     compared = comparisons.between_losses(arms, baseline, judged, margin, series)
     advice = recommendations.recommend_all(recommendations.Choice(arms, baseline, judged, compared))
     return Analysis([summary(loss, arm) for loss, arm in arms.items()], compared, advice)
-
-
-def compare(
-    table: Any,
-    *,
-    baseline: str = "",
-    metrics: Sequence[str] = ("rmse", "mae"),
-    margin: float = 0.02,
-    series: bool = False,
-    scale: float = 1.0,
-) -> pl.DataFrame:
-    """One row for each loss and metric, with its difference from the baseline (mse by default) and a verdict.
-
-    `table` is anything that Polars takes, with the columns loss, seed, unit, truth and prediction. Each unit weighs
-    the same. With `series`, the units are consecutive blocks of one series and each row weighs the same. `scale` is
-    the size of one C-MAPSS cycle in your unit, for the NASA score. A run with a missing prediction counts as diverged.
-    """
-    metrics = split_labels(metrics) if isinstance(metrics, str) else metrics
-    rows = [each.row() for each in analyse(table, baseline, metrics, margin, series, scale).comparisons]
-    return (
-        pl.DataFrame(rows, infer_schema_length=None)
-        .drop("dataset", "variant", "factor")
-        .with_columns(pl.col("verdict").cast(pl.String))
-        .select("loss", "baseline", pl.exclude("loss", "baseline"))
-        .fill_nan(None)
-    )

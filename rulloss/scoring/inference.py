@@ -87,7 +87,7 @@ def holm(p_values: list[float]) -> list[float]:
 
 
 def verdict(difference: Estimate, p_adjusted: float, margin: float, lower_is_better: bool) -> Verdict:
-    if difference.spread is None or difference.spread.seeds < FEWEST_SEEDS:
+    if difference.spread is None or 0 < difference.spread.seeds < FEWEST_SEEDS:
         return Verdict.UNDECIDED
     if p_adjusted < ALPHA:
         return Verdict.BETTER if (difference.mean < 0) == lower_is_better else Verdict.WORSE

@@ -107,6 +107,13 @@ def _of_units(by_unit: ndarray, neighbours: bool) -> tuple[float, float, float]:
     return units**2 * by_unit.var() / (effective - 1), freedom, float(np.mean(standard**3)) / math.sqrt(effective)
 
 
+def spread_over_blocks(values: ndarray) -> Spread:
+    """Of given forecasts, which no seed could change. It has no seeds."""
+    parts = (values - values.mean()) / len(values)
+    between, freedom, skewness = _of_units(parts, neighbours=True) if parts.std() else (0.0, math.inf, 0.0)
+    return Spread(0.0, between, 0, math.inf, freedom, skewness)
+
+
 def spread_of(matrix: ndarray, neighbours: bool, cells: Sequence[Cells]) -> Spread:
     """Clustered two ways, by unit and by fit."""
     seeds, (unit, fit) = len(matrix), (each.ravel() for each in _clusters(matrix.shape, cells))
