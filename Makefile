@@ -31,4 +31,5 @@ docs: install
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python -m benchmarks.training $(DATA_FLAG)
+	$(BIN)/python -m benchmarks.forecasting $(DATA_FLAG)
 	$(BIN)/python -m benchmarks.system $(DATA_FLAG)

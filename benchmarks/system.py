@@ -1,6 +1,6 @@
 """Wall time and memory of whole commands.
 
-python -m benchmarks.system --data FOLDER [quick] [cmapss] [workers] [runs] [rows] [compare] [python]
+python -m benchmarks.system --data FOLDER [quick] [cmapss] [workers] [runs] [rows] [panel] [compare] [python]
 """
 
 import argparse
@@ -112,6 +112,24 @@ def rows(store: Path, _: Path) -> None:
         print(f"  predict (RMSE {rmse:.2f}): {measured(store, 'predict', run_id, file)}")
 
 
+def panel(store: Path, _: Path) -> None:
+    random, count, day = np.random.default_rng(0), 1000, np.arange(2000)
+    promo, week = (
+        (random.random((count, len(day))) < 0.1) * 1,
+        np.sin(2 * np.pi * day / 7 + random.uniform(0, 6, (count, 1))),
+    )
+    sales = 30 + 0.1 * np.cumsum(random.normal(size=len(day))) + 4 * week + 6 * promo + random.normal(size=promo.shape)
+    columns = {"shop": np.repeat(np.arange(count), len(day)), "day": np.tile(np.datetime64("2019-01-01") + day, count)}
+    columns |= {"sales": (sales * np.exp(random.normal(0, 2, (count, 1)))).ravel(), "promo": promo.ravel()}
+    pl.DataFrame(columns).write_csv(file := store.with_name("shops.csv"), float_precision=4)
+    options = ["--name", "shops", "--time", "day", "--target", "sales", "--id", "shop", "--known", "promo"]
+    print(f"1,000 series of 2,000 days:\n  ingest: {measured(store, 'ingest', 'series', file, *options)}")
+    print(
+        f"  2 runs: {measured(store, 'run', '--datasets', 'shops', '--losses', 'mse,mae', '--seeds', 0, '--device', 'cpu')}"
+    )
+    print(f"  predict: {measured(store, 'predict', 'shops', file, '--every-step')}")
+
+
 def compare(store: Path, _: Path) -> None:
     random = np.random.default_rng(0)
     for steps in (100, 40_000):
@@ -138,7 +156,7 @@ def python(store: Path, data: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (quick, cmapss, workers, runs, rows, compare, python)}
+    parts = {part.__name__: part for part in (quick, cmapss, workers, runs, rows, panel, compare, python)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("parts", nargs="*", default=list(parts))
