@@ -124,9 +124,8 @@ def panel(store: Path, _: Path) -> None:
     pl.DataFrame(columns).write_csv(file := store.with_name("shops.csv"), float_precision=4)
     options = ["--name", "shops", "--time", "day", "--target", "sales", "--id", "shop", "--known", "promo"]
     print(f"1,000 series of 2,000 days:\n  ingest: {measured(store, 'ingest', 'series', file, *options)}")
-    print(
-        f"  2 runs: {measured(store, 'run', '--datasets', 'shops', '--losses', 'mse,mae', '--seeds', 0, '--device', 'cpu')}"
-    )
+    study = ["--datasets", "shops", "--losses", "mse,mae", "--seeds", 0, "--device", "cpu"]
+    print(f"  2 runs: {measured(store, 'run', *study)}")
     print(f"  predict: {measured(store, 'predict', 'shops', file, '--every-step')}")
 
 
