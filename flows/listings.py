@@ -46,10 +46,13 @@ def listing(what: str, store: Store, plugins: Iterable[Path] = ()) -> Listing:
 
         return ["study", "what it runs"], [[name, load_study(name).description] for name in built_in_studies()]
     if what == "metrics":
+        from rulloss.scoring.events import EVENT_SCORES
         from rulloss.scoring.metrics import METRICS
 
         return ["metric", "for", "better", "what it is"], [
             [m.name, m.scope.replace("_", " "), m.better, m.description] for m in METRICS.values()
+        ] + [
+            [f"{name}:above=X or below=X", "series", better, about] for name, (about, better, _) in EVENT_SCORES.items()
         ]
 
     from rulloss.losses.loss import LOSSES, LossDefinition

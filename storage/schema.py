@@ -161,6 +161,7 @@ VIEWS: dict[str, View] = {
         "The nightly log: one row per forecast of a series' step, or of the RUL of a unit in service.",
         "forecasts/*.parquet",
         _DATASET | {
+            "target": _text("What is forecast. Rows of an earlier target under this name stay as they were."),
             "unit": _text("The id of the unit, or of one of many series."),
             "issued": ("TIMESTAMP", "When it was made (UTC). Only its truth changes afterwards."),
             "valid": ("TIMESTAMP", "The step that it is for, or the unit's last row then; NULL if times are no dates."),

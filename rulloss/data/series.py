@@ -10,8 +10,8 @@ from numpy import ndarray
 from rulloss.data.columns import categories_of
 from rulloss.data.dataset import INPUT, Dataset
 from rulloss.data.sequences import UNITS_PER_BATCH, Answers, Cells, Prepared, Preparing, Problem
-from rulloss.data.series_folds import Origin, Period, SharedRows, blocks, make_fold
-from rulloss.data.series_grid import moments, on_grid, split_steps, until_last_value
+from rulloss.data.series_folds import Origin, Period, SharedRows, blocks, floored, make_fold
+from rulloss.data.series_grid import moments, on_grid, split_steps, with_values
 from rulloss.data.series_inputs import SeriesLayout
 from rulloss.data.series_origins import Labelled, origin_of, shared_rows
 from rulloss.data.splitters import Items, Split, rolling_origins, splits_of
@@ -46,7 +46,7 @@ class _Laid:
     @classmethod
     def of(cls, dataset: Dataset, preparing: Preparing) -> "_Laid":
         shape, step = dataset.shape, Cadence(dataset.shape.step, dataset.shape.every)
-        rows = dataset.rows if dataset.conventions.periods else until_last_value(dataset.rows)
+        rows = dataset.rows if dataset.conventions.periods else with_values(dataset.rows)
         grid = on_grid(rows.drop("split", strict=False), step)
         moment, time = moments(grid, step, aligned=shape.test_from is None), grid["time"].to_numpy()
         starts, count = dataset.conventions.periods or split_steps(moment, time, shape.test_from), moment.max() + 1
@@ -124,7 +124,8 @@ def _fault(table: SharedRows, periods: list[Period], layout: SeriesLayout) -> st
             not len(table.rows(period))
             or len(Labelled.of(table, period, layout, name == "training").rows) < FEWEST_LABELS
         ):
-            return f"has too few values in its {name} period, with a lead of {layout.lead} steps"
+            steps = f"steps {period[0] + 1:,} to {period[1]:,}, with a lead of {layout.lead}"
+            return f"has too few values in its {name} period ({steps}). Move the periods with ingest's --test-from"
     trained = table.target[table.rows(periods[0])]
     if np.nanmin(trained) == np.nanmax(trained):
         return "is constant over its training period, so there is nothing to learn"
@@ -137,7 +138,7 @@ def _restored(table: SharedRows, origin: Origin, changes: ndarray) -> ndarray:
     anchor = np.nan_to_num(
         origin.anchor(table, rows, sizes := origin.sizes(table, rows)), nan=origin.preparation["mean"]
     )
-    return (anchor + sizes * changes).clip(origin.preparation["floor"])
+    return floored(anchor + sizes * changes, origin.preparation["floor"], table.signed[rows])
 
 
 def _by_series(table: SharedRows, rows: ndarray, values: ndarray, default: float) -> ndarray:

@@ -1,6 +1,6 @@
 """A series' folds, one for each origin. It needs only NumPy, since workers make each fold as they need it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,10 @@ def near_last(anchor: ndarray, last: ndarray, leash: ndarray) -> ndarray:
     return anchor.clip(last - leash, last + leash)
 
 
+def floored(forecasts: ndarray, floor: float | None, signed: ndarray) -> ndarray:
+    return np.where(signed, forecasts, np.clip(forecasts, floor, None))
+
+
 def blocks(steps: int, block: int) -> ndarray:
     """The lengths of blocks that cover `steps`. A short remainder joins the last one."""
     lengths = np.full(max(1, round(steps / block)), block)
@@ -81,7 +85,9 @@ class SharedRows:
     series: ndarray
     size: ndarray
     """As far as it was known at the origin. It is 0 for a series that has not changed yet."""
-    anchors: dict[str, ndarray] = field(default_factory=dict)
+    signed: ndarray
+    """Whether its series had been negative by the origin."""
+    anchors: dict[str, ndarray]
 
     def rows(self, period: Period) -> ndarray:
         return np.flatnonzero((self.moment >= period[0]) & (self.moment < period[1]))
@@ -143,8 +149,8 @@ def make_fold(table: SharedRows, origins: list[Origin], index: int, _: int) -> F
             return Sequences(inputs, np.full(len(rows), np.nan), lengths)
         # A loss may depend on the target's level, so it is given that, and not the change alone.
         anchor = origin.anchor(table, rows, sizes)
-        moved = origin.preparation["layout"]["anchor"] != "none"
-        level = np.nan_to_num(anchor / np.where(sizes > 0, sizes, 1)).clip(-reach, reach) * moved
+        moved, many = origin.preparation["layout"]["anchor"] != "none", origin.preparation["layout"]["many"]
+        level = np.nan_to_num(anchor / np.where((sizes > 0) & many, sizes, 1)).clip(-reach, reach) * moved
         target = level + table.changes(rows, anchor, sizes)
         if not training:
             # Only training needs batches. Elsewhere the model reads one unbroken history, as it will in service.

@@ -8,16 +8,34 @@ import polars as pl
 
 from rulloss.data.dataset import INPUT
 from rulloss.data.sequences import Apply
-from rulloss.data.series_folds import model_inputs, near_last
+from rulloss.data.series_folds import floored, model_inputs, near_last
 from rulloss.data.series_grid import lengths_of, on_grid, within
 from rulloss.data.series_inputs import Forecasting, SeriesLayout, values_of
 from rulloss.data.steps import Cadence
 from rulloss.errors import UserError
 from rulloss.wording import counted
 
+FEWEST_STEPS = 8
+"""From fewer, the size of one of many series is too unsure for an interval."""
 
-def _whose(rows: pl.DataFrame) -> str:
-    return f"the series '{rows['unit'][0]}'" if "unit" in rows else "the file"
+
+class Unforecast(RuntimeWarning):
+    """Some rows or series got no forecast."""
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, Unforecast, stacklevel=6)
+
+
+def _without(grid: pl.DataFrame, faulty: pl.Expr, why: str) -> pl.DataFrame:
+    """One of many series that can't be forecast does not stop the others."""
+    if not len(found := grid.filter(faulty)):
+        return grid
+    if "unit" not in grid or found["unit"].n_unique() == grid["unit"].n_unique():
+        raise UserError(why)
+    names = found["unit"].unique(maintain_order=True)
+    _warn(f"{len(names):,} of the series, such as '{names[0]}', got no forecast. {why}")
+    return grid.filter(~pl.col("unit").is_in(names.implode()))
 
 
 def _with_coming_steps(rows: pl.DataFrame, layout: SeriesLayout) -> pl.DataFrame:
@@ -25,31 +43,31 @@ def _with_coming_steps(rows: pl.DataFrame, layout: SeriesLayout) -> pl.DataFrame
 
     Those are the file's last rows, if their target is blank, and else the steps after it.
     """
-    grid = on_grid(rows.with_columns(given=True), Cadence(layout.step, layout.every), layout.lead)
+    step = Cadence(layout.step, layout.every)
+    grid = on_grid(rows.with_columns(given=True), step, layout.lead)
     last = within(pl.col("place").filter(pl.col("target").is_not_null()).max(), layout.many)
     grid = grid.with_columns(pl.col("given").fill_null(False), ahead=pl.col("place") - last)
-    if len(empty := grid.filter(pl.col("ahead").is_null())):
-        raise UserError(f"There is no value of the target in {_whose(empty)}, so nothing can be forecast from it.")
-    coming, blank = pl.col("ahead") > 0, pl.col("given") & (pl.col("ahead") > 0)
-    if beyond := len(grid.filter(blank, pl.col("ahead") > layout.lead)):
-        warnings.warn(
+    if len(rows) > 10 * len(lengths_of(rows)) and not (grid["given"] & grid["given"].shift()).any():
+        raise UserError("No two rows of the file are one step apart, so it has a longer step than this model.")
+    grid = _without(grid, pl.col("ahead").is_null(), "A forecast needs at least one value of the target.")
+    blank = pl.col("given") & pl.col("ahead").is_between(1, layout.lead)
+    if beyond := len(grid.filter("given", pl.col("ahead") > layout.lead)):
+        _warn(
             f"This model forecasts {counted(layout.lead, 'step')} ahead, so {counted(beyond, 'blank row')} got no "
-            "forecast. For those, train with a longer lead.",
-            RuntimeWarning,
-            stacklevel=4,
+            "forecast. For those, train with a longer lead."
         )
-    asked = blank | (coming & ~within(blank.any(), layout.many))
+    asked = blank | ((pl.col("ahead") > 0) & ~within(blank.any(), layout.many))
     return grid.with_columns(asked=asked).filter(pl.col("ahead") <= layout.lead)
 
 
-def _refuse_unknown(grid: pl.DataFrame, layout: SeriesLayout) -> None:
+def _with_known(grid: pl.DataFrame, layout: SeriesLayout) -> pl.DataFrame:
     for name in layout.known:
-        if len(lacking := grid.filter("asked", pl.col(INPUT + name).is_null())):
-            raise UserError(
-                f"This model reads '{name}' at the time that it forecasts, and {_whose(lacking)} lacks that. "
-                f"Add up to {counted(layout.lead, 'row')} at its end, with a blank target and with "
-                f"{', '.join(layout.known)}."
-            )
+        why = (
+            f"This model reads '{name}' at the time that it forecasts. Add up to {counted(layout.lead, 'row')} at the "
+            f"end, with a blank target and with {', '.join(layout.known)}."
+        )
+        grid = _without(grid, pl.col("asked") & pl.col(INPUT + name).is_null(), why)
+    return grid
 
 
 def predict_series(
@@ -67,8 +85,7 @@ def predict_series(
         )
     if every_step and layout.known:
         grid = grid.filter(pl.col("given") | (pl.col("ahead") <= 0))
-    _refuse_unknown(grid, layout)
-    grid, relative = maker.prepared(grid), maker.relative()
+    grid, relative = maker.prepared(_with_known(grid, layout)), maker.relative()
     kept = grid["place"].to_numpy() >= layout.lead
 
     def values(expression: pl.Expr) -> np.ndarray:
@@ -82,6 +99,8 @@ def predict_series(
     if layout.anchor != "none":
         anchor = near_last(values(maker.anchors()[layout.anchor]), values(maker.last), sizes * preparation["leash"])
     changes = apply(len(preparations) - 1, model_inputs(raw, preparation), lengths_of(steps), True)
-    steps = steps.with_columns(prediction=(anchor + sizes * changes).clip(preparation["floor"]), size=size)
+    prediction = floored(anchor + sizes * changes, preparation["floor"], values(maker.signed()) > 0)
+    sure = (size > 0) & (steps["place"].to_numpy() >= 2 * layout.lead + FEWEST_STEPS)
+    steps = steps.with_columns(prediction=prediction, size=np.where(sure, size, np.nan))
     steps = steps.filter(pl.col("prediction").is_not_nan(), every_step | pl.col("asked"))
     return steps.select("unit", "time", "prediction", "size") if layout.many else steps.select("time", "prediction")

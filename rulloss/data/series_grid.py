@@ -9,6 +9,7 @@ from rulloss.data.steps import Cadence
 
 TRAINING, PAST = 0.7, 0.8
 """The shares of the steps that come before a user's validation period, and before the test period."""
+BEGUN = 0.95
 
 
 def lengths_of(rows: pl.DataFrame) -> ndarray:
@@ -25,6 +26,13 @@ def within(expression: pl.Expr, many: bool) -> pl.Expr:
 def until_last_value(rows: pl.DataFrame) -> pl.DataFrame:
     """Later rows hold only what is known in advance."""
     return rows.filter(within(pl.col("target").is_not_null().cum_sum(reverse=True) > 0, "unit" in rows))
+
+
+def with_values(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows that are split into periods. A long stretch before the first value would leave none to train on."""
+    rows = until_last_value(rows)
+    begun = rows.filter(pl.col("time") >= pl.col("time").filter(pl.col("target").is_not_null()).min())
+    return begun if len(begun) < BEGUN * len(rows) else rows
 
 
 def on_grid(rows: pl.DataFrame, step: Cadence, ahead: int = 0) -> pl.DataFrame:

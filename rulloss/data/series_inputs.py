@@ -105,6 +105,10 @@ class Forecasting:
         squares = (pl.col("filled") - self.last) ** 2
         return _back(self._own(squares.cum_sum() / squares.cum_count()).sqrt(), self.layout.lead).fill_null(0)
 
+    def signed(self) -> pl.Expr:
+        """Whether the series has been negative by the origin."""
+        return _back(self._own(pl.col("filled").cum_min()), self.layout.lead).fill_null(0) < 0
+
     def anchors(self) -> dict[str, pl.Expr]:
         """Where one reaches back too far, the last value stands in."""
         layout, filled = self.layout, pl.col("filled")

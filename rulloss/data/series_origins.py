@@ -44,7 +44,8 @@ def shared_rows(grid: pl.DataFrame, moment: ndarray, layouts: list[SeriesLayout]
     series = np.repeat(np.arange(len(lengths := lengths_of(grid)), dtype=np.int32), lengths)[kept]
     anchors = {name: values_of(grid, each)[kept] for name, each in latest.anchors().items()}
     size, target = values_of(grid, latest.size())[kept], grid["target"].to_numpy()[kept]
-    return SharedRows(values, zero, relative, target, moment[kept].astype(np.int32), series, size, anchors), list(named)
+    moment, signed = moment[kept].astype(np.int32), values_of(grid, latest.signed())[kept] > 0
+    return SharedRows(values, zero, relative, target, moment, series, size, signed, anchors), list(named)
 
 
 @dataclass(frozen=True)

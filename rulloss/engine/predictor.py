@@ -149,7 +149,8 @@ class Predictor:
         steps = kind_of(dataset).predict(rows, about.preparations, self._apply, every_step)
         if "size" in steps:
             held_out = in_own_sizes(held_out, last["layout"]["lead"])
-        steps = with_interval(steps, held_out, level, last.get("floor", 0), about.cap).drop("size", strict=False)
+        floor = None if about.cap is None and (rows["target"] < 0).any() else last.get("floor", 0)
+        steps = with_interval(steps, held_out, level, floor, about.cap).drop("size", strict=False).fill_nan(None)
         # Further digits are single precision's noise, unless the target is far from 0.
         exact = last.get("offset") or last["layout"].get("anchor", "none") != "none"
         return steps.with_columns(pl.col("prediction", "low", "high").round_sig_figs(13 if exact else 7))

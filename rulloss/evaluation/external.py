@@ -68,6 +68,8 @@ def metric_for(name: str, answers: Answers) -> Metric:
         return METRICS[name]
     from rulloss.scoring.costs import find_metric
 
+    if name == "skill_persistence" and answers.naive_error is not None:
+        raise UserError("skill_persistence needs --lead.")
     if name in METRICS:
         raise unknown(f"metric for a {answers.scopes[0]}'s predictions", name, usable)
     return find_metric(name)

@@ -53,7 +53,12 @@ def _contrasts(scores: dict[str, Score], metric: Metric, margin: float) -> list[
                 p_adjusted=math.nan if metric.better == "neither" else p,
                 verdict=None if metric.better == "neither" else verdict,
                 seeds=0,
-                note="; ".join([*[why] * (verdict == Verdict.UNDECIDED), "about these forecasts, not training again"]),
+                note="; ".join(
+                    [
+                        *[why] * (verdict == Verdict.UNDECIDED and metric.better != "neither"),
+                        "about these forecasts, not training again",
+                    ]
+                ),
                 scoring=Scoring.TEST,
             )
         )

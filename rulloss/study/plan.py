@@ -167,6 +167,10 @@ def _with_ids(runs: list[tuple[Group, RunSpec]], device: str) -> list[Planned]:
 
 def _with_tails(loss: Loss, prepared: Prepared) -> Loss:
     """Without a threshold, tail_weighted would be mse."""
+    if loss.definition.name == "tail_weighted" and prepared.answers.series is not None:
+        raise UserError(
+            "Many series each train on a scale of their own, so tail_weighted's thresholds would mean nothing."
+        )
     if loss.definition.name != "tail_weighted" or {"above", "below"} & loss.given.keys():
         return loss
     below, above = np.quantile(prepared.training_targets, [TAIL, 1 - TAIL], method="nearest").tolist()
@@ -233,6 +237,9 @@ class _Grid:
         for (name, how), prepared in self.prepared.items():
             if not how.splitter and prepared.problem.folds < how.folds:
                 notes.append(f"{name} has enough data for {prepared.problem.folds} of the {how.folds} fits of a run.")
+        for (group, label, _), run in self.runs.items():
+            if group.prepared.answers.series is not None and not run.loss.definition.built_in:
+                notes.append(f"{label} sees each series of {group.dataset} rescaled to the size of the median one.")
         if min(len(set(self.study.seeds_of(part))) for part in self.study.parts) < FEWEST_SEEDS:
             notes.append(f"A verdict needs at least {FEWEST_SEEDS} seeds, such as --seeds 0-4.")
         return list(dict.fromkeys(notes))

@@ -32,6 +32,8 @@ def read_forecasts(given: Given, request: Request, names: tuple[str, ...], scale
     numbers = opened(given, request, main=True)
     table, many = numbers.table, bool(request.id)
     names = tuple(dict.fromkeys(table.column(name).name for name in names))
+    if table.column(request.target).name in names:
+        raise UserError(f"'{request.target}' is the truth, so it can't be one of the forecasts.")
     columns = {request.target: numbers.of(request.target).alias("target")}
     columns |= {name: numbers.of(name).alias(f"forecast:{name}") for name in names}
     measured, notes = records.without_fills(columns, table.name, request, table.column(request.id) if many else None)

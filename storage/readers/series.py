@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from rulloss.data.dataset import INPUT, Dataset, Request, Shape
-from rulloss.data.series_grid import lengths_of, moments, on_grid, split_steps, until_last_value
+from rulloss.data.series_grid import lengths_of, moments, on_grid, split_steps, until_last_value, with_values
 from rulloss.data.steps import DAY, MONTHS, WEEK, YEAR, Cadence, step_of
 from rulloss.errors import UserError
 from rulloss.storage.readers import records
@@ -20,7 +20,7 @@ from rulloss.wording import counted
 
 MAX_GRID, MAX_GRIDS, FULLNESS = 2_000_000, 2_500_000, 0.1
 """The most steps of one series, and of many together."""
-FEWEST_VALUES = 100
+FEWEST_VALUES, MOST_BLANKS, NO_EVENT = 100, 0.3, "(blank)"
 
 
 def _places(by_series: list[np.ndarray], step: Cadence, dated: bool, file: str) -> np.ndarray:
@@ -70,8 +70,15 @@ def timed_rows(
             return f"the steps{whose} are irregular, so that {both} fall in one step of {step.spoken(dated)}"
         return f"{first}{whose} has repeated rows that disagree"
 
-    rows = keys.with_columns(*columns, place=place)
-    rows, merged = without_repeats(rows, [*unit, "place"], lambda: ["target"], table, request, fault)
+    # A blank among holidays is an ordinary day, and not the last holiday again.
+    blanks = [
+        c.fill_null(NO_EVENT)
+        for c in columns
+        if c.dtype == pl.String and c.name.removeprefix(INPUT) in map(key, request.known)
+    ]
+    rows = keys.with_columns(*columns, place=place).with_columns(blanks)
+    agreeing = [column.name for column in columns if not column.name.startswith(INPUT)]
+    rows, merged = without_repeats(rows, [*unit, "place"], lambda: agreeing, table, request, fault)
     if times.dtype == pl.Duration:
         refuse_midnight(rows, request.time[0], table.name)
     return rows.drop("place"), dated, step, merged
@@ -114,6 +121,19 @@ def _refuse_too_little(values: pl.Series, request: Request, file: str) -> None:
         )
 
 
+def _known(rows: pl.DataFrame, inputs: tuple[str, ...], request: Request, file: str) -> tuple[str, ...]:
+    for name in map(key, request.known):
+        column = rows[INPUT + name]
+        if column.null_count() > MOST_BLANKS * len(column):
+            raise UserError(
+                f"{file}: '{name}' is known in advance, but {column.null_count() / len(column):.0%} of it is blank, "
+                "and a gap takes the value before it. If blank means none, fill it with 0."
+            )
+        if name not in inputs and column.dtype == pl.String and column.n_unique() > 1:
+            raise UserError(f"{file}: '{name}' has too many different words to be an input. Make it a 0 or 1.")
+    return tuple(name for name in inputs if name in map(key, request.known))
+
+
 def _test_from(request: Request, time: pl.Series, dated: bool) -> float | None:
     if not request.test_from:
         return None
@@ -149,9 +169,9 @@ def read_series(request: Request, given: Given) -> Dataset:
         (pl.col("unit") == pl.col("unit").shift() if request.id else pl.row_index() > 0).fill_null(False)
     )[:, 0]
     inputs, input_notes = records.chosen_inputs(rows, same, request.exclude)
-    known = tuple(name for name in inputs if name in map(key, request.known))
+    known = _known(rows, inputs, request, table.name)
     rows = rows.select("^unit$", "time", "target", *(rows[INPUT + name] for name in inputs))
-    grid = on_grid(past := until_last_value(rows), step)
+    grid = on_grid(past := with_values(rows), step)
     lead, longest = request.lead or (24 if dated and step.size == 3600 else 1), int(lengths_of(grid).max())
     seasons = request.season or (seasons_of(step) if dated else ())
     if lead > longest // 2:
@@ -161,11 +181,12 @@ def read_series(request: Request, given: Given) -> Dataset:
     rows = _with_split(rows, grid, step, test_from)
     first, last = (shown(each, dated) for each in past["time"].sort()[[0, -1]])
     tested = rows.filter(split="test")["time"].min()
+    coming = len(rows) - len(until_last_value(rows))
     many = f"{rows['unit'].n_unique():,} series, " if request.id else ""
     notes = (
         f"{many}{len(past):,} rows from {first} to {last}"
         + f"; {merged:,} rows merged with others of their step" * bool(merged)
-        + f"; {counted(len(rows) - len(past), 'later row')} with a blank target" * (len(rows) > len(past)),
+        + f"; {counted(coming, 'later row')} with a blank target" * bool(coming),
         f"step {step.spoken(dated)}{_jitter(rows['time'], same, step)}; "
         f"{len(grid) - len(past):,} absent steps, {past['target'].null_count():,} empty targets"
         + ("" if dated else "; the time is a plain number, so no calendar is used"),

@@ -80,3 +80,15 @@ def test_german_prices_have_their_published_errors_and_agree_with_diebold_and_ma
             assert (row["verdict"] == side) if p < 0.2 else (row["verdict"] not in ("better", "worse")), (row, p)
     assert [maes[name] for name in ("DNN Ensemble", "LEAR Ensemble", "LEAR 56")] == [3.413, 3.609, 4.283]
     assert clear >= 15
+
+
+def test_forecasts_of_one_time_that_disagree_are_not_averaged():
+    rows = table(steps=300, a=1, b=2).with_columns(horizon=1)
+    both = pl.concat([rows, rows.with_columns(pl.col("b") + 3, horizon=2)])
+    with pytest.raises(rulloss.UserError, match="--where horizon=1"):
+        rulloss.compare(both, **COLUMNS, forecasts="a,b")
+    assert rulloss.compare(both, **COLUMNS, forecasts="a,b", where="horizon=1").equals(
+        rulloss.compare(rows, **COLUMNS, forecasts="a,b")
+    )
+    with pytest.raises(rulloss.UserError, match="is the truth"):
+        rulloss.compare(rows, **COLUMNS, forecasts="a,load")

@@ -116,3 +116,11 @@ def test_a_damaged_log_is_set_aside_and_the_night_goes_on(night, store):
     state, log = night(series_table(924))
     assert (len(log), "forecast log of x was damaged" in state.warnings[0]) == (24, True)
     assert [file.read_bytes() for file in store.root.glob("damaged/*/forecasts/x.parquet")] == [b"cut"]
+
+
+def test_another_target_under_the_same_name_leaves_the_old_forecasts_as_they_were(night):
+    whole = series_table(924).with_columns(kw=pl.col("load") * 1000)
+    night(whole[:900], time="when", target="load")
+    before = night(whole)[1]
+    state, log = night(whole, time="when", target="kw")
+    assert (log.filter(target="load").equals(before), len(log.filter(target="kw")), state.warnings) == (True, 24, [])

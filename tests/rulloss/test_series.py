@@ -108,7 +108,7 @@ def test_a_known_input_is_read_at_the_targets_time_and_the_blank_rows_are_foreca
         assert forecast["prediction"].to_list() == pytest.approx(SALES["y"].tail(rows), abs=4)
     with pytest.warns(RuntimeWarning, match="2 blank rows got no forecast"):
         assert len(model.predict(blanked(SALES, 5))) == 3
-    with pytest.raises(UserError, match="Add up to 3 rows at its end, with a blank target and with promo"):
+    with pytest.raises(UserError, match="Add up to 3 rows at the end, with a blank target and with promo"):
         model.predict(SALES)
 
 
@@ -232,3 +232,39 @@ def test_tail_weighted_weighs_the_true_levels_beyond_its_threshold(store):
     assert bias["tail_weighted:above=1000"] - bias["mse"] == pytest.approx(6.7, abs=2)
     low, high = np.quantile(table["y"][1:630], [0.05, 0.95], method="nearest")
     assert f"tail_weighted:above={high:.12g},below={low:.12g}" in bias
+
+
+def test_the_floor_goes_once_a_series_has_been_negative(store):
+    model, errors = trained(store, table := daily(85 - 0.2 * DAY[:500] + 0.3 * noise()[:500]))
+    forecast = model.predict(table).row(0, named=True)
+    assert (errors["mse"] < 0.5, forecast["prediction"]) == (True, pytest.approx(-15, abs=1))
+    assert forecast["low"] < forecast["prediction"] < forecast["high"] < 0
+
+
+def test_a_blank_among_holidays_is_an_ordinary_day_and_one_among_numbers_is_asked_about(store):
+    table = SALES.with_columns(promo=pl.when(pl.col("promo") > 0).then(pl.lit("sale")), cut=pl.when(promo=1).then(20))
+    model, errors = trained(store, table, known="promo")
+    assert errors["mse"] < 1.3
+    assert model.predict(blanked(table, 1))["prediction"][0] == pytest.approx(table["y"][-1], abs=4)
+    with pytest.raises(UserError, match="If blank means none, fill it with 0"):
+        ingested(store, table, known="cut")
+
+
+def test_leading_blanks_are_in_no_period_and_a_file_of_another_step_is_refused(store):
+    values = 50 + 5 * WEEKLY + noise()
+    model, errors = trained(store, daily(np.where(DAY < 700, np.nan, values)))
+    assert errors["mse"] < 1.5
+    with pytest.raises(UserError, match="longer step"):
+        model.predict(daily(values)[::7])
+    with pytest.warns(RuntimeWarning, match="1 blank row got no forecast"):
+        assert len(model.predict(pl.concat([daily(values)[:800], blanked(SALES, 1).tail(1).select("when", "y")]))) == 1
+
+
+def test_one_of_many_series_that_is_new_or_has_ended_stops_no_other(store):
+    model, _ = trained(store, table := panel(3), id="shop", known="promo")
+    s0, s1, s2 = table.partition_by("shop")
+    with pytest.warns(RuntimeWarning, match="1 of the series, such as 'S1', got no forecast"):
+        got = model.predict(pl.concat([blanked(s0, 1), s1[:300], blanked(s2[-2:], 1)]))
+    assert (got["unit"].to_list(), got["low"].is_null().to_list()) == (["S0", "S2"], [False, True])
+    with pytest.raises(UserError, match="scale of their own"):
+        plan_of(datasets.load(store, "x"), losses=["tail_weighted:above=5"])

@@ -120,6 +120,8 @@ def test_a_study_downloads_only_the_years_that_it_needs_and_lacks(site, store, m
 
     assert years_for("omni") == list(range(2011, 2022))
     assert years_for("omni", refresh=True) == []
+    assert years_for("omni-dst") == list(range(2006, 2011))
+    assert years_for("omni-dst") == []
     assert years_for("omni-latest") == list(range(2022, this_year + 1))
     assert years_for("omni-latest") == []
     assert years_for("omni-latest", refresh=True) == [this_year - 1, this_year]

@@ -150,7 +150,7 @@ def test_a_series_input_from_the_future_is_refused_but_not_one_from_the_past(rea
             "fails more than once",
         ),
         (series_table().with_columns(load=1), SERIES, "constant"),
-        (series_table(hours=50), SERIES, "at least 200"),
+        (series_table(hours=50), SERIES, "at least 100"),
         (series_table(hours=280).write_csv(datetime_format="%d/%m/%Y %H:%M"), SERIES, "day first or month first"),
         (
             series_table().select("when", load=pl.format("1,{}", pl.int_range(100, 1000))),
