@@ -30,7 +30,7 @@ class Judging:
 
 
 @dataclass(frozen=True)
-class Judged:
+class Compared:
     name: str
     analysis: Analysis
     predictions: pl.DataFrame
@@ -38,7 +38,7 @@ class Judged:
     notes: Sequence[str] = ()
 
 
-def _of_runs(file: Path, how: Judging) -> Judged:
+def _of_runs(file: Path, how: Judging) -> Compared:
     table = read_table(one_file(file), external.COLUMNS)
     # An infinite prediction is a diverged run, which a missing one stands for too.
     infinite = pl.col(table.column("prediction").name).cast(pl.Float64, strict=False).abs().fill_null(0) >= 1e30
@@ -49,10 +49,10 @@ def _of_runs(file: Path, how: Judging) -> Judged:
     analysis = external.analyse(rows, how.baseline, how.metrics, how.margin, how.series, how.scale)
     sound = rows.filter(~pl.col("prediction").has_nulls().over("loss", "seed")).drop_nulls("truth")
     first = sound.filter(pl.col("seed") == pl.col("seed").min().over("loss"))
-    return Judged(table.name, analysis, first.select("loss", "truth", "prediction"))
+    return Compared(table.name, analysis, first.select("loss", "truth", "prediction"))
 
 
-def of_forecasts(data: Any, how: Judging, time: Any, truth: str, names: Any, **reading: Any) -> Judged:
+def of_forecasts(data: Any, how: Judging, time: Any, truth: str, names: Any, **reading: Any) -> Compared:
     """`reading` are options of a series' ingest."""
     if not (time and truth and names):
         raise UserError("Forecasts side by side need all of --time, --truth and --forecasts.")
@@ -65,7 +65,7 @@ def of_forecasts(data: Any, how: Judging, time: Any, truth: str, names: Any, **r
     metrics = [external.metric_for(name, found.answers) for name in dict.fromkeys([*how.metrics, "bias"])]
     drawn = (pl.DataFrame({"loss": n, "truth": found.answers.truth, "prediction": own}) for n, own in columns.items())
     analysis = forecasts.analyse(found.answers, columns, metrics, how.margin)
-    return Judged(found.file, analysis, pl.concat(drawn), [forecasts.ABOUT, *found.notes])
+    return Compared(found.file, analysis, pl.concat(drawn), [forecasts.ABOUT, *found.notes])
 
 
 def findings_of(file: Path, how: Judging, time: Any, truth: str, names: Any, **reading: Any) -> Findings:

@@ -26,19 +26,23 @@ def _select(name: str, view: View, store: Store) -> str:
         # The CASE keeps other metadata from being parsed when a query's filter is applied before ours.
         described = f"json_transform(CASE WHEN key = 'rulloss' THEN decode(value) END, {literal(structure)}) AS d"
         return f"SELECT d.* FROM (SELECT {described} FROM parquet_kv_metadata({files}) WHERE key = 'rulloss')"
+    # An older store that can't be written to may lack a view's files, or its newer columns.
+    nulls = ", ".join(f'NULL::{kind} AS "{column}"' for column, (kind, _) in view.columns.items())
+    no_rows = f"SELECT {nulls} WHERE 'parquet' = ''"
     if not any(store.root.glob(view.files)):
-        # An older store that can't be written to has none of this view's files.
-        nulls = ", ".join(f'NULL::{kind} AS "{column}"' for column, (kind, _) in view.columns.items())
-        return f"SELECT {nulls} WHERE 'parquet' = ''"
-    if view.files.startswith("runs/") and "=" not in str(root):
+        return no_rows
+    if name == "omni" or (view.files.startswith("studies/") and name != "studies"):
+        rows = (
+            f"(FROM read_parquet({files}, hive_partitioning = false, union_by_name = true) UNION ALL BY NAME {no_rows})"
+        )
+    elif view.files.startswith("runs/") and "=" not in str(root):
         # The folder's name lets a query for one run skip the others' files. But a parent folder such as unit=north
         # would be taken for a column too.
-        options = "hive_partitioning = true, hive_types_autocast = false"
+        rows = f"read_parquet({files}, hive_partitioning = true, hive_types_autocast = false)"
     else:
-        grown = name == "omni" or (view.files.startswith("studies/") and name != "studies")
-        options = f"hive_partitioning = false, union_by_name = {grown}"
+        rows = f"read_parquet({files}, hive_partitioning = false)"
     columns = ", ".join(f'"{column}"' for column in view.columns)
-    return f"SELECT {columns} FROM read_parquet({files}, {options})" + (f" WHERE {view.where}" if view.where else "")
+    return f"SELECT {columns} FROM {rows}" + (f" WHERE {view.where}" if view.where else "")
 
 
 def comments(kind: str, name: str, view: View) -> list[str]:

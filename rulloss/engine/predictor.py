@@ -151,9 +151,9 @@ class Predictor:
             held_out = in_own_sizes(held_out, last["layout"]["lead"])
         floor = None if about.cap is None and (rows["target"] < 0).any() else last.get("floor", 0)
         steps = with_interval(steps, held_out, level, floor, about.cap).drop("size", strict=False).fill_nan(None)
-        # Further digits are single precision's noise, unless the target is far from 0.
-        exact = last.get("offset") or last["layout"].get("anchor", "none") != "none"
-        return steps.with_columns(pl.col("prediction", "low", "high").round_sig_figs(13 if exact else 7))
+        # Further digits are single precision's noise, but a level far from 0 takes some of its own.
+        digits = 7 + int(np.log10(max(1, abs(last.get("mean", 0)) / about.scale / 100)))
+        return steps.with_columns(pl.col("prediction", "low", "high").round_sig_figs(min(digits, 15)))
 
     def save(self, folder: str | os.PathLike[str], /) -> Path:
         """To a new folder, or over a model saved before. It gets no code, no pickle, no unit's id and no path."""

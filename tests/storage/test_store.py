@@ -33,6 +33,14 @@ def test_a_format_1_store_opens_whole(old):
     assert {view: query(old, f"SELECT count(*) FROM {view}")[0][0] for view in counts} == counts
 
 
+def test_it_also_opens_whole_when_it_cannot_be_brought_up_to_date(tmp_path):
+    """As when it is read-only: it then has no file of a newer view, and none with the newer columns."""
+    untouched, counts = old_store(tmp_path), json.loads((tmp_path / "counts.json").read_text())
+    with connect(untouched) as database:
+        found = {view: database.sql(f"SELECT count(*) FROM {view}").fetchall()[0][0] for view in VIEWS}
+    assert (found | counts == found, found["forecasts"], (untouched.root / "forecasts").exists()) == (True, 0, False)
+
+
 def test_its_reports_can_be_written_and_its_models_still_predict(old, capsys):
     assert main(["report", "--store", str(old.root)]) == 0
     figures = {file.stem for file in old.root.glob("reports/*/figures/*.png")}
