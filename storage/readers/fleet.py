@@ -17,7 +17,7 @@ from rulloss.storage.readers.files import Given, checksum, name_of
 from rulloss.storage.readers.leaks import refuse_fleet_leaks, refuse_shared_units
 from rulloss.storage.readers.numbers import Numbers
 from rulloss.storage.readers.repeats import shown, without_repeats
-from rulloss.storage.readers.selection import as_names, opened
+from rulloss.storage.readers.selection import ids_in, opened
 from rulloss.storage.readers.time_parts import read_time
 from rulloss.storage.readers.times import as_number, refuse_midnight
 
@@ -27,8 +27,8 @@ CAP_SHARE = 0.6
 def unit_rows(numbers: Numbers, request: Request, columns: list[pl.Series]) -> tuple[pl.DataFrame, pl.DataType, int]:
     """The rows by unit and time, the type that the time had, and how many repeated rows were merged."""
     table = numbers.table
-    times, unit = read_time(numbers, request.time, request.date_format), table.filled(table.column(request.unit))
-    rows = pl.DataFrame([as_names(unit).alias("unit"), as_number(times).alias("time"), *columns])
+    times, unit = read_time(numbers, request.time, request.date_format), ids_in(table, request.unit)
+    rows = pl.DataFrame([unit.alias("unit"), as_number(times).alias("time"), *columns])
 
     def must_agree() -> list[str]:
         """With no column for the target, two rows for one moment can only be judged by their readings."""

@@ -13,7 +13,7 @@ from rulloss.storage.readers.numbers import Numbers
 from rulloss.storage.readers.tables import read_table
 
 _TOTAL = r"(?i)\b((grand |sub-?)?totals?|sum(me|a)?|average|avg|mean|gesamt(ergebnis|summe)?|totale|totaal)\b"
-_LAST_ROWS = 5
+_LAST_ROWS, _STRAY = 5, 0.1
 _ID_REWRITES = {r"\p{Cf}": "", r"\s+": " ", r"^(\d+)[.,](0|00|0{4,})$": "${1}"}
 """Invisible marks go, any blank is a blank, and 1.0 is 1. But 1,000 and 1.000 may be thousands."""
 
@@ -25,6 +25,23 @@ def as_names(cells: pl.Series) -> pl.Series:
         names = names.str.replace_all(pattern, replacement)
     names = names.str.strip_chars().str.normalize("NFC")
     return text if names.equals(distinct) else text.replace(distinct, names)
+
+
+def ids_in(table: Table, name: str) -> pl.Series:
+    """A few rows whose id is another's but for its case or a mark at its end would become a unit of their own."""
+    ids = as_names(table.filled(table.column(name)))
+    loose = pl.col("id").str.normalize("NFKC").str.to_lowercase().str.replace(r"[.,;:\s\p{Cc}]+$", "")
+    counts = ids.alias("id").value_counts().sort("count", "id", descending=True)
+    strays = counts.with_columns(usual=pl.col("id").first().over(loose)).filter(
+        pl.col("count") < _STRAY * pl.col("count").max().over(loose)
+    )
+    if len(strays):
+        row = (ids == strays["id"][0]).arg_true()[0]
+        raise UserError(
+            f"{table.cell(ids, row)} is nearly '{strays['usual'][0]}', which has many more rows. "
+            "Spell them alike, or make them clearly different."
+        )
+    return ids
 
 
 def equal_to(cells: pl.Series, values: list[str]) -> pl.Series:

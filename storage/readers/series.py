@@ -13,7 +13,7 @@ from rulloss.storage.readers.files import Given, name_of
 from rulloss.storage.readers.leaks import refuse_series_leaks
 from rulloss.storage.readers.numbers import Numbers
 from rulloss.storage.readers.repeats import shown, without_repeats
-from rulloss.storage.readers.selection import as_names, opened
+from rulloss.storage.readers.selection import ids_in, opened
 from rulloss.storage.readers.time_parts import read_time
 from rulloss.storage.readers.times import as_number, read_column, refuse_midnight
 from rulloss.wording import counted
@@ -46,7 +46,7 @@ def timed_rows(
     dated, unit = times.dtype == pl.Datetime, ["unit"] * bool(request.id)
     keys = pl.DataFrame(
         [
-            *(as_names(table.filled(table.column(request.id))).alias(each) for each in unit),
+            *(ids_in(table, request.id).alias(each) for each in unit),
             as_number(times).alias("time"),
         ]
     )

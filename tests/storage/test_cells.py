@@ -49,6 +49,13 @@ def test_a_series_may_end_in_totals_and_a_unit_may_be_called_total(read):
     )
 
 
+@pytest.mark.parametrize("typo", ["p-00", "P-00.", "\uff30-00", "P-00\0"])
+def test_a_slip_in_an_id_makes_no_unit_of_its_own(read, typo):
+    with pytest.raises(UserError, match=r"row 6, column 'pump': .* is nearly 'P-00'"):
+        read(with_cell(fleet_table(), "pump", typo), FLEET)
+    assert read(fleet_table().with_columns(pl.col("pump").replace("P-01", typo)), FLEET).rows["unit"].n_unique() == 12
+
+
 def test_ids_are_neither_merged_nor_split(read):
     names = {"P-00": "1", "P-01": "1,000", "P-02": "1.000", "P-03": "Pump 3", "P-04": "4"}
     table = fleet_table().with_columns(pl.col("pump").replace(names))
