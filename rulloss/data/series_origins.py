@@ -15,11 +15,12 @@ SD_IN_CYCLES = 41
 SAMPLE, ROWS_AT_ONCE = 100_000, 65_536
 """More rows than the sample tell a scaler or a ridge regression nothing new."""
 PENALTIES = np.logspace(-5, 1, 7)
+GAIN = 0.93
 LEANER: tuple[tuple[dict[str, Any], float], ...] = (
     ({"level": False}, 0.98),
-    ({"past": False}, 0.93),
-    ({"calendar": []}, 0.93),
-    ({"slow": False}, 0.93),
+    ({"past": False}, GAIN),
+    ({"calendar": []}, GAIN),
+    ({"slow": False}, GAIN),
 )
 """Inputs that go wrong when a series changes. Each set stays only if it lowers the validation error to that share."""
 WHITENING, WHITENING_PER_PENALTY = 0.1, 3
@@ -116,13 +117,22 @@ def _anchor(table: SharedRows, train: Labelled) -> tuple[str, float]:
     return name, float(np.abs((table.anchors[name] - table.anchors["last"])[train.rows] / train.sizes).max())
 
 
-def _leanest(layout: SeriesLayout, regressions: _Regressions) -> tuple[SeriesLayout, _Ridge]:
+def _bends(layout: SeriesLayout, inputs: list[ndarray], changes: list[ndarray]) -> bool:
+    """Whether the other columns help once their distances from the mean are inputs too. A line would miss that."""
+    keys = list(Forecasting(layout).inputs())
+    if not (latest := [place for place, key in enumerate(keys) if key[0] == "input" and key[-1] == 1]):
+        return False
+    bent = _Regressions([np.hstack([each, np.abs(each[:, latest])]) for each in inputs], changes)
+    return bent.on(list(range(len(keys) + len(latest)))).error < GAIN * bent.on(list(range(len(keys)))).error
+
+
+def _leanest(layout: SeriesLayout, regressions: _Regressions, bends: bool) -> tuple[SeriesLayout, _Ridge]:
     keys = list(Forecasting(layout).inputs())
     ridge = regressions.on(list(range(len(keys))))
     for change, gain in LEANER if layout.lags else ():
         leaner = replace(layout, **change)
         without = regressions.on(list(map(keys.index, Forecasting(leaner).inputs())))
-        if ridge.error > gain * without.error:
+        if ridge.error > gain * without.error and not (bends and "past" in change):
             layout, ridge = leaner, without
     return layout, ridge
 
@@ -152,8 +162,9 @@ def origin_of(
     raws = [table.raw(each.rows, columns, each.sizes) for each in both]
     scaler = fit_scaler(raws[0], table.zero[columns], table.relative[columns])
     changes = [table.changes(each.rows, origin.anchor(table, each.rows, each.sizes), each.sizes) for each in both]
-    regressions = _Regressions([standardised(raw, scaler, table.zero[columns]) for raw in raws], changes)
-    layout, ridge = _leanest(layout, regressions)
+    inputs = [standardised(raw, scaler, table.zero[columns]) for raw in raws]
+    regressions = _Regressions(inputs, changes)
+    layout, ridge = _leanest(layout, regressions, bool(layout.lags) and _bends(layout, inputs, changes))
 
     # An anchor that is exact, as on a straight line, would leave nothing to measure errors by.
     spread = float(changes[0].std() if np.ptp(changes[0]) > 1e-9 * np.ptp(known) else known.std())

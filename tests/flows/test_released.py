@@ -106,10 +106,14 @@ def trained_today(released, tmp_path_factory):
 
 def test_the_same_study_has_the_same_test_sets_and_simple_baselines_today(released, trained_today):
     store, study = trained_today
-    steps = "SELECT dataset, loss, unit, step, truth FROM trajectories JOIN results USING (run_id) WHERE study_id"
+    # A short series has shorter blocks today, and a user's series has a ridge that forecasts its change.
+    unit = "if(dataset = 'sales', '', unit)"
+    steps = f"SELECT dataset, loss, {unit}, step, truth FROM trajectories JOIN results USING (run_id) WHERE study_id"
     then, now = (rulloss.sql(f"{steps} {relation} '{study.id}' ORDER BY ALL", store=store) for relation in "<=")
     assert (len(now), now.equals(then)) == (len(released[1]["trajectories"]), True)
-    simple = "SELECT dataset, baseline, rmse FROM baselines WHERE study_id"
+    simple = (
+        "SELECT dataset, baseline, rmse FROM baselines WHERE (baseline != 'ridge' OR dataset = 'omni') AND study_id"
+    )
     then, now = (rulloss.sql(f"{simple} {relation} '{study.id}' ORDER BY ALL", store=store) for relation in "<=")
     assert now["rmse"].to_list() == pytest.approx(then["rmse"].to_list(), rel=1e-6)
 

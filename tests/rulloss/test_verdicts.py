@@ -327,7 +327,7 @@ def test_a_series_model_that_loses_only_in_the_last_period_says_so_too(store):
     driver = random.normal(size=2000)
     target = np.append(3 * np.abs(np.roll(driver, 1))[:1600], 2 + random.normal(0, 0.1, 400).cumsum())
     rows = series.rows.with_columns(pl.Series("target", target), pl.Series("input:density", driver))
-    executed(store, replace(series, rows=rows), metrics=["rmse"], settings={"lead": 1, "epochs": 10})
+    executed(store, replace(series, rows=rows), metrics=["rmse"], settings={"lead": 1})
     assert query(store, "SELECT cv_rmse_mean < (SELECT min(cv_rmse) FROM baselines) FROM summary") == [(True,)]
     assert query(store, "SELECT advice FROM recommendations")[0][0].startswith(
         "The persistence baseline wins on the test set"
