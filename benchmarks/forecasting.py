@@ -63,9 +63,9 @@ def dataset_of(name: str, data: Path, validation: bool) -> Dataset:
     return replace(dataset, rows=dataset.rows[:past], conventions=replace(dataset.conventions, periods=()))
 
 
-def ours(dataset: Dataset, **settings: object) -> tuple[dict[str, float], float, forecasters.Task]:
-    """The RMSE of mse and of the simple baselines, and the seconds of a fit with its preparation."""
-    study = Study(name="b", datasets=["b"], losses=["mse"], seeds=f"0-{SEEDS - 1}", settings={"folds": 1} | settings)
+def ours(dataset: Dataset) -> tuple[dict[str, float], float, forecasters.Task]:
+    """The RMSE of mse and of the simple baselines, and the seconds of a fit, without its preparation."""
+    study = Study(name="b", datasets=["b"], losses=["mse"], seeds=f"0-{SEEDS - 1}", settings={"folds": 1})
     started = time.process_time()
     plan = make_plan(study, {"b": dataset}, "cpu")
     planning, prepared = time.process_time() - started, plan.runs[0].group.prepared

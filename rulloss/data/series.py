@@ -141,18 +141,18 @@ def _restored(table: SharedRows, origin: Origin, changes: ndarray) -> ndarray:
     return floored(anchor + sizes * changes, origin.preparation["floor"], table.signed[rows])
 
 
-def _by_series(table: SharedRows, rows: ndarray, values: ndarray, default: float) -> ndarray:
+def _by_series(table: SharedRows, rows: ndarray, values: ndarray) -> ndarray:
     """The mean of each series over those rows."""
     known, count = np.isfinite(values), table.series[-1] + 1
     sums, counts = (np.bincount(table.series[rows][known], weights, count) for weights in (values[known], None))
-    return np.where(counts > 0, sums / counts.clip(1), default)
+    return np.where(counts > 0, sums / counts.clip(1), np.nan)
 
 
 def _simple(table: SharedRows, origin: Origin, layout: SeriesLayout, ridge: ndarray) -> dict[str, ndarray]:
     """Over the origin's test period: the baselines, and the error that `mase` is measured in."""
     train, test = table.rows(origin.train), table.rows(origin.test)
     last = np.nan_to_num(table.anchors["last"][test], nan=origin.preparation["mean"])
-    means = _by_series(table, train, table.target[train], np.nan)[table.series[test]]
+    means = _by_series(table, train, table.target[train])[table.series[test]]
     simple = {"constant": np.where(np.isnan(means), last, means), "persistence": last}
     if layout.seasons:
         seasonal = table.anchors[f"season {layout.seasons[-1 if layout.step < DAY else 0]}"][test]
@@ -161,7 +161,7 @@ def _simple(table: SharedRows, origin: Origin, layout: SeriesLayout, ridge: ndar
     season = next((each for each in layout.seasons if each < len(past) / (table.series[-1] + 1) / 2), 1)
     errors = np.abs(table.target[past[season:]] - table.target[past[:-season]])
     errors[table.series[past[season:]] != table.series[past[:-season]]] = np.nan
-    usual = _by_series(table, past[season:], errors, np.nan)[table.series[test]]
+    usual = _by_series(table, past[season:], errors)[table.series[test]]
     return simple | {"ridge": _restored(table, origin, ridge), "naive_error": np.where(usual > 0, usual, np.nan)}
 
 
@@ -199,7 +199,7 @@ def _answers(laid: _Laid, table: SharedRows, origins: list[Origin], simple: list
 def _constant_rmse(table: SharedRows, origin: Origin) -> float:
     """On validation, measured as a fit's error is there."""
     train, rows = table.rows(origin.train), table.rows(origin.validation)
-    means = _by_series(table, train, table.target[train], np.nan)[table.series[rows]]
+    means = _by_series(table, train, table.target[train])[table.series[rows]]
     return float(np.sqrt(np.nanmean(np.square(table.changes(rows, means, origin.sizes(table, rows))))))
 
 

@@ -78,9 +78,6 @@ class Forecasting:
     def _mean(self, column: pl.Expr, span: int) -> pl.Expr:
         return _back(self._own(column.ewm_mean(alpha=1 / span)), self.layout.lead)
 
-    def _so_far(self, column: pl.Expr) -> pl.Expr:
-        return self._own(column.cum_sum() / column.cum_count())
-
     def _columns(self) -> dict[tuple[str, str], pl.Expr]:
         """By input and category, with gaps filled. Each of many series has them in its own mean and SD so far."""
         columns = {}

@@ -44,6 +44,11 @@ def _head(text: str) -> list[str]:
     return [match[0] for match in islice(re.finditer(".*\n", text), HEAD)]
 
 
+def engine() -> duckdb.DuckDBPyConnection:
+    """Starting it takes longer than reading a small file. While one connection is open, the others share it."""
+    return duckdb.connect(":memory:rulloss-readers")
+
+
 def cells_of(text: str, name: str) -> pl.DataFrame:
     """A line that starts with '# ' is dropped as a comment, unless it has the fields of a row."""
     text = _NOT_DATA.sub("\n", f"\n{text}\n")[1:]
@@ -51,13 +56,13 @@ def cells_of(text: str, name: str) -> pl.DataFrame:
     if not (lines := [line for line in _head(text) if line.strip()]):
         return pl.DataFrame()
     unmarked = [line for line in lines if not _MARKED.match(line)]
-    delimiter = _delimiter(lines := unmarked if len(unmarked) > 1 else lines)
 
     def fields(line: str) -> list[str]:
         return next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split()
 
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
+    with tempfile.TemporaryDirectory() as folder, engine() as database:
         try:
+            delimiter = _delimiter(lines := unmarked if len(unmarked) > 1 else lines)
             [(width, _)] = Counter(len(fields(line)) for line in reversed(lines)).most_common(1)
             check_size(name, count, width)
             if "#" in text:

@@ -6,7 +6,7 @@ from datetime import date
 
 import polars as pl
 
-DAYS: tuple[str, ...] = (
+DAYS = (
     "%Y/%m/%d",
     "%d/%m/%Y",
     "%m/%d/%Y",
@@ -16,9 +16,9 @@ DAYS: tuple[str, ...] = (
     "%Y%m%d",
     "%Y%j",
     "%G/w/%V/%u",
+    *("%Y/%m", "%m/%Y", "%B/%Y", "%Y/%B", "%Y/m/%m", "%Y/q/%q", "q/%q/%Y", "%q/q/%Y", "%G/w/%V", "w/%V/%G"),
+    *("%d/%m/%y", "%m/%d/%y", "%d/%B/%y", "%B/%d/%y", "%B/%y", "%m/%y", "q/%q/%y", "%q/q/%y", "%y/%m/%d"),
 )
-DAYS += ("%Y/%m", "%m/%Y", "%B/%Y", "%Y/%B", "%Y/m/%m", "%Y/q/%q", "q/%q/%Y", "%q/q/%Y", "%G/w/%V", "w/%V/%G")
-DAYS += ("%d/%m/%y", "%m/%d/%y", "%d/%B/%y", "%B/%d/%y", "%B/%y", "%m/%y", "q/%q/%y", "%q/q/%y", "%y/%m/%d")
 """With a slash for whatever parts their fields."""
 DIGITS = ("%Y%m%d", "%Y%m", "%G%V", "%Y%j", "%Y%q", "%m%Y", "%y%j", "%y%m%d", "%d%m%y", "%m%d%y", "%d%m%Y", "%m%d%Y")
 """Dates that are written as a number. After a day, digits may go on with the hour, minute and second."""
@@ -44,12 +44,12 @@ _CLOCK = (
     r"\s?(?:(?<half>[ap])\.?m\.?)?\s?(?<zone>[a-z]*)\s?(?:(?<sign>[+-])(?<zone_h>\d\d?):?(?<zone_m>\d\d)?)?$"
 )
 ELAPSED = r"(?i)^\d+ days?$|^(\d+ days?,? )?\d+:\d\d(:\d\d([.,]\d+)?)?(\s?[ap]\.?m\.?)?$"
-_STARTS: tuple[tuple[str, str, str, int], ...] = (
+_STARTS = (
     ("%[VW]", "%[uwaA]", "%u", 1),
     ("%U", "%[uwaA]", "%w", 0),
     ("%-?[HIkl]", "%-?M", "%M", 0),
+    ("%-?[mbBq]", "%-?[de]", "%d", 1),
 )
-_STARTS += (("%-?[mbBq]", "%-?[de]", "%d", 1),)
 """A spelling with the first field and without the second gets the third, with that value."""
 _MOST_OFFSETS = 12
 _WIDTHS, _YEARS_AHEAD, DAY = {"Y": 4, "G": 4, "j": 3, "q": 1}, 10, 86_400

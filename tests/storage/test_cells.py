@@ -197,3 +197,8 @@ def test_a_switch_is_no_row_counter_when_units_have_two_rows(read):
         .with_columns(valve="hour", hour=pl.col("hour") * 5, rul=pl.col("rul") * 5)
     )
     assert "valve" in read(table, FLEET, cap=400).shape.inputs
+
+
+def test_a_quote_that_never_closes_gets_a_message(read):
+    with pytest.raises(UserError, match="not a well-formed table"):
+        read("pump,hour\n" + "1,2\n" * 20 + '"x' + ("y" * 15_000 + ",1\n") * 30, FLEET)
