@@ -269,7 +269,7 @@ def predict(
     model: str,
     file: Path,
     /,
-    *,
+    *more_files: Path,
     level: Annotated[float, _Share] = 0.9,
     every_step: bool = False,
     rename: Renames = (),
@@ -278,6 +278,10 @@ def predict(
     missing: tuple[str, ...] = (),
     sheet: tuple[str, ...] = (),
     where: tuple[str, ...] = (),
+    unit: str = "",
+    unit_from: Literal["file", "folder", "reset"] | None = None,
+    events: Path | None = None,
+    join: Path | None = None,
     plugin: PluginFiles = (),
     store: StoreDir = DEFAULT_STORE,
 ) -> None:
@@ -287,6 +291,7 @@ def predict(
         model: A dataset's name, for its recommended model; a run's id, or its first few characters; or a saved
             model's folder.
         file: Each unit's history from its start, with the columns that the model was trained on.
+        more_files: Further files or folders of a fleet.
         level: The share of true values that the interval should hold.
         every_step: Predict at every step of the file.
         date_format: For ambiguous dates, as in ingest.
@@ -294,6 +299,10 @@ def predict(
         missing: Further words or numbers that stand for a missing value.
         sheet: The sheets to read, if not those of the ingest.
         where: The rows to read, as COLUMN=VALUE, if not those of the ingest.
+        unit: A fleet's column of ids, if its units are not told as in the ingest.
+        unit_from: Or what else tells them, as in ingest.
+        events: The log of failures, if not the file of the ingest; none, if each unit's rows are all of one life.
+        join: The table of facts about each unit, if not the file of the ingest.
     """
     from rulloss.engine.predictor import find_predictor
     from rulloss.flows.console import errors
@@ -308,7 +317,7 @@ def predict(
         if predictor.caution:
             errors.print(printable(predictor.caution), style=WARNING)
         rows = predictor.predict(
-            file,
+            [file, *more_files],
             level=level,
             every_step=every_step,
             rename=split_commas(rename),
@@ -317,11 +326,17 @@ def predict(
             missing=split_commas(missing),
             sheet=sheet,
             where=where,
+            unit=unit,
+            unit_from=unit_from or "",
+            events=events,
+            join=join,
         )
     for each in warned:
         errors.print(printable(each.message), style=WARNING)
     if not predictor.run_id.startswith(model):
         errors.print(printable(f"Model: {predictor}"))
+    if predictor.rule:
+        errors.print(printable(predictor.rule))
     write_csv(sys.stdout, rows.columns, rows.iter_rows())
 
 

@@ -51,7 +51,13 @@ class Own:
 
 
 def _ingest(
-    kind: str, path: Path | None, store_dir: Path, data: Path | None = None, offline: bool = False, /, **options: Any
+    kind: str,
+    path: Path | list[Path] | None,
+    store_dir: Path,
+    data: Path | None = None,
+    offline: bool = False,
+    /,
+    **options: Any,
 ) -> None:
     from rulloss.engine.ingesting import Staged
     from rulloss.flows.console import say
@@ -120,11 +126,15 @@ def omni(
 def fleet(
     file: Path,
     /,
-    *,
+    *more_files: Path,
     own: Own,
-    unit: str,
+    unit: str = "",
+    unit_from: Literal["file", "folder", "reset"] | None = None,
     rul: str = "",
     failed: str = "",
+    events: Path | None = None,
+    join: Path | None = None,
+    age: str = "",
     test: Path | None = None,
     cap: float | None = None,
     data: Data = None,
@@ -134,15 +144,22 @@ def fleet(
     """Your own units that run towards failure.
 
     Args:
-        file: CSV, TSV, Parquet or xlsx, with one row per unit and time.
+        file: CSV, TSV, Parquet or xlsx, with one row per unit and time; or a folder of those, or a pattern with *.
+        more_files: Further files or folders.
         unit: The column of unit ids.
+        unit_from: In place of --unit: each file or folder is a unit, or one begins where the time starts again.
         rul: The column of remaining life, in the unit of the time column.
-        failed: The column that flags failures, or COLUMN=VALUE. With neither this nor --rul, every unit fails at
-            its last row.
+        failed: The column that flags failures, or COLUMN=VALUE, or a limit such as 'capacity<1.4'. Without this,
+            --events or --rul, every unit fails at its last row.
+        events: A log with the unit and time of each failure. A unit that was repaired gets several lives.
+        join: A table of facts about each unit, which become inputs.
+        age: For records that start after a unit entered service: the column of its age, or of that date.
         test: A file of other units to score on. Without it, five folds score every failed unit once.
         cap: The largest RUL to predict; by default 0.6 of the median life.
     """
-    _ingest("fleet", file, store, unit=unit, rul=rul, failed=failed, test=test, cap=cap, **vars(own))
+    units = {"unit": unit, "unit_from": unit_from, "join": join, "age": age}
+    ends = {"rul": rul, "failed": failed, "events": events, "cap": cap}
+    _ingest("fleet", [file, *more_files], store, test=test, **units, **ends, **vars(own))
 
 
 @app.command

@@ -147,7 +147,7 @@ def on_demand(
 
     Args:
         study: What to start from. quick takes a minute or two; cmapss, solar-wind, storms and stability a few;
-            amnl and claims about an hour; amnl-published needs a GPU.
+            protocol, amnl and claims up to an hour; amnl-published needs a GPU.
         datasets: Leave empty for the study's own. FD001 to FD004 are turbofans, and omni is the solar wind.
         losses: Leave empty for the study's own. Each is compared with mse, or with the first if mse is not among them.
         seeds: For example 0-9, or 42,123,456, or auto. Leave empty for the study's own. A verdict needs three.
@@ -201,17 +201,23 @@ def ingest(
     known: str = "",
     test_from: str = "",
     lead: Annotated[int, Field(ge=0)] = 0,
+    unit_from: Literal["its column", "file", "folder", "reset"] = "its column",
+    events: str = "",
+    join: str = "",
+    age: str = "",
 ) -> None:
     """Read data into the store. `rulloss ingest` has further options.
 
     Args:
         kind: NASA's turbofans or solar wind, or your own fleet (units that run towards failure) or series.
-        path: A file's full path on the server's machine. For NASA's data, empty means the data folder or a download.
+        path: The full path of a file, or of a fleet's folder, on the server's machine. For NASA's data, empty means
+            the data folder or a download.
         name: The name for your own dataset.
         time: Your time column, or several with commas between them.
         unit: A fleet's column of unit ids.
         rul: A fleet's column of remaining life, if it has one.
-        failed: A fleet's column that flags failures. With neither this nor a RUL, every unit fails at its last row.
+        failed: A fleet's column that flags failures, or a limit such as capacity<1.4. Without this, a log or a RUL,
+            every unit fails at its last row.
         test: The full path of a fleet's test file, if it has one.
         target: A series' column to forecast.
         exclude: Columns that are not inputs, with commas between them.
@@ -227,13 +233,18 @@ def ingest(
         known: A series' inputs that are known in advance, with commas between them.
         test_from: The time at which a series' test period starts; empty for 80% of its steps.
         lead: How many steps ahead a series is forecast; 0 for 24 on hourly data, and else 1.
+        unit_from: What tells a fleet's units: each file or folder is one, or one begins where the time starts again.
+        events: The full path of a fleet's log of failures, with the unit and time of each.
+        join: The full path of a table of facts about each unit.
+        age: For records that start after a unit entered service: the column of its age, or of that date.
     """
     service = _attended()
     fields = {"name": name, "time": time, "unit": unit, "rul": rul, "failed": failed, "test": test, "target": target}
     fields |= {"exclude": exclude, "duplicates": "" if duplicates == "refuse" else duplicates}
     fields |= {"sheet": sheet, "where": where, "missing": missing, "keep": keep}
     fields |= {"date_format": date_format, "decimal": decimal, "id": id, "known": known, "test_from": test_from}
-    fields |= {"lead": str(lead or "")}
+    fields |= {"lead": str(lead or ""), "events": events, "join": join, "age": age}
+    fields |= {"unit_from": "" if unit_from == "its column" else unit_from}
     # The form has the fields of every kind.
     options = {key: value for key, value in (fields | {"moving_window": moving_window}).items() if key in OPTIONS[kind]}
     request, _ = request_of(kind, path or None, **options)

@@ -48,12 +48,13 @@ def listing(what: str, store: Store, plugins: Iterable[Path] = ()) -> Listing:
     if what == "metrics":
         from rulloss.scoring.events import EVENT_SCORES
         from rulloss.scoring.metrics import METRICS
+        from rulloss.scoring.replacement import ABOUT, COST_RATE
 
         return ["metric", "for", "better", "what it is"], [
             [m.name, m.scope.replace("_", " "), m.better, m.description] for m in METRICS.values()
         ] + [
             [f"{name}:above=X or below=X", "series", better, about] for name, (about, better, _) in EVENT_SCORES.items()
-        ]
+        ] + [[f"{COST_RATE}:failure=10,lead=0", "fleet", "lower", ABOUT]]
 
     from rulloss.losses.loss import LOSSES, LossDefinition
     from rulloss.models.model import MODELS, Model

@@ -67,6 +67,7 @@ def load(store: Store, name: str) -> Dataset | None:
         *_OWN_COLUMNS[about["table"]],
         *(["unit"] if about["kind"] == "series" and "id" not in about["request"] else []),
     ]
+    unused += [name for name in ("life", "age") if name in rows and not rows[name].count()]
     return described(about, rows.drop(unused, strict=False))
 
 

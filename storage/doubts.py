@@ -43,6 +43,10 @@ def _lost_rows(old: pl.DataFrame, new: pl.DataFrame, unit: list[str], moving_win
 
 def _lost_values(stored: Dataset, old: pl.DataFrame, new: pl.DataFrame, keys: list[str]) -> str:
     pairs = old.select(keys).with_row_index("old").join(new.select(keys).with_row_index("new"), keys)
+    if "life" in old and "life" in new and not stored.request.moving_window:
+        units = old["unit"][pairs["old"]].filter(old["life"][pairs["old"]] > new["life"][pairs["new"]])
+        if len(units):
+            return f"the log lost failures of {counted(units.n_unique(), 'unit')}"
     for column in (name for name in old.columns if name.startswith(INPUT) or name == "target"):
         before, now, name = old[column][pairs["old"]], new[column][pairs["new"]], column_name(column, stored)
         life = column == "target" and kind_of(stored).has_rul

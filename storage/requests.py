@@ -1,6 +1,5 @@
 """From the options of an ingest, as a command, a form or Python gives them, to a request."""
 
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import fields
@@ -13,27 +12,22 @@ from rulloss.data.dataset import Request
 from rulloss.errors import UserError, unknown
 from rulloss.parameters import split_commas
 from rulloss.storage.readers.files import Given, as_given
+from rulloss.storage.readers.unit_files import pattern_of
 
-_OWN: tuple[str, ...] = (
-    "name",
-    "time",
-    "exclude",
-    "keep",
-    "rename",
-    "duplicates",
-    "date_format",
-    "decimal",
-    "missing",
-    "moving_window",
-)
-_OWN += ("sheet", "where", "target_unit")
+_READING = ("rename", "duplicates", "date_format", "decimal", "missing", "sheet", "where")
+_OWN = ("name", "time", "exclude", "keep", *_READING, "moving_window", "target_unit")
 OPTIONS = {
     "cmapss": ("subset", "split", "name"),
     "omni": ("speed_column",),
-    "fleet": (*_OWN, "unit", "rul", "failed", "test", "cap"),
+    "fleet": (*_OWN, "unit", "unit_from", "rul", "failed", "events", "join", "age", "test", "cap"),
     "series": (*_OWN, "target", "lead", "season", "id", "known", "test_from"),
 }
-_CHOICES = {"duplicates": ("first", "last", "mean"), "split": ("train", "test")}
+_BESIDE = ("test", "events", "join")
+_CHOICES = {
+    "duplicates": ("first", "last", "mean"),
+    "split": ("train", "test"),
+    "unit_from": ("file", "folder", "reset"),
+}
 _DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Request)}
 
 
@@ -56,6 +50,8 @@ def _steps(values: tuple[str, ...]) -> tuple[int, ...]:
 
 
 def accepted(name: str, value: Any) -> Any:
+    if name in _BESIDE:
+        return as_given(value)
     if name in ("lead", "season"):
         steps = _steps(several(value) if name == "season" else (str(value),))
         return steps if name == "season" else steps[0]
@@ -77,7 +73,7 @@ def accepted(name: str, value: Any) -> Any:
 
 
 def request_of(kind: str, data: Any, /, **options: Any) -> tuple[Request, dict[str, Given]]:
-    """With the data itself if any of it is a frame. Such a request has no paths, and can't be read again."""
+    """With the data itself if any of it is a frame. Such a request has no path, and can't be read again."""
     if not isinstance(kind, str):
         raise UserError(f"Name the kind of data first: {', '.join(OPTIONS)}.")
     if kind not in OPTIONS:
@@ -85,12 +81,28 @@ def request_of(kind: str, data: Any, /, **options: Any) -> tuple[Request, dict[s
     options = {name: v for name, v in options.items() if v is not None and not (isinstance(v, str) and not v)}
     if strangers := options.keys() - OPTIONS[kind]:
         raise unknown(f"option of a {kind}'s ingest", min(strangers), OPTIONS[kind])
-    named = {"path": data, "test": options.pop("test", None)}
-    given = {name: as_given(each) for name, each in named.items() if each is not None}
     values = {name: accepted(name, value) for name, value in options.items()}
-    if any(isinstance(each, pl.DataFrame) for each in given.values()):
-        return Request(kind, **values), given
+    given = {name: values.pop(name) for name in _BESIDE if name in values}
+    given |= {} if data is None else {"path": as_given(data)}
+    several_files = [name for name, each in given.items() if isinstance(each, tuple)]
+    if several_files and (kind, several_files) != ("fleet", ["path"]):
+        raise UserError("Only a fleet's rows may be a list of files. Name one file or folder.")
     # Absolute, so that the nightly run finds the file; but not resolved, since a link may be moved to a new export.
-    paths = {name: os.fspath(each.absolute()) for name, each in given.items() if isinstance(each, Path)}
-    values.update(paths)
+    paths = {name: each.absolute() for name, each in given.items() if isinstance(each, Path)}
+    if any(isinstance(each, pl.DataFrame) for each in given.values()):
+        # `predict` still reads the log and the facts from their files.
+        values.update({name: str(paths[name]) for name in paths.keys() & {"events", "join"}})
+        return Request(kind, **values), given
+    if several_files:
+        files = [each.absolute() for each in given["path"]]
+        pattern = pattern_of(files, list(paths.values()), values.get("unit_from") in ("file", "folder"))
+        paths["path"], *more = [pattern] if pattern else files
+        values["more_paths"] = tuple(map(str, more))
+    values.update({name: str(path) for name, path in paths.items()})
     return Request(kind, **values), {}
+
+
+def paths_in(request: Request) -> dict[str, Given]:
+    """Those that it has, by their option."""
+    paths: dict[str, Given] = {name: Path(path) for name in ("path", *_BESIDE) if (path := getattr(request, name))}
+    return paths | ({"path": tuple(map(Path, (request.path, *request.more_paths)))} if request.more_paths else {})

@@ -22,7 +22,7 @@ from rulloss.training.loop import Fit
 from rulloss.training.recipe import fit_seed
 from rulloss.training.runs import RunResult
 
-WEIGHTS = "weights.safetensors"
+WEIGHTS, LOWEST = "weights.safetensors", "lowest.parquet"
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class RunFile:
     """The first release stored this in place of the three above."""
     fit_seeds: list[int] | None = None
     """In the first release, each was the run's."""
+    has_lives: bool = False
 
     @classmethod
     def read(cls, file: Path) -> "RunFile":
@@ -83,6 +84,7 @@ def _about(plan: Plan, planned: Planned, result: RunResult) -> RunFile:
         n_inputs=prepared.n_inputs,
         witness=result.witness,
         fit_seeds=[fit_seed(run.seed, fold) for fold in range(len(result.fits))],
+        has_lives=bool(len(result.lowest)),
     )
 
 
@@ -136,6 +138,8 @@ def save(store: Store, plan: Plan, planned: Planned, result: RunResult) -> None:
             for view, table in _tables(planned, result).items():
                 rows = parquet.checked(view, table.with_columns(run_id=pl.lit(planned.run_id)), "scored")
                 parquet.write(folder / f"{view}.parquet", rows)
+            if len(result.lowest):
+                parquet.write(folder / LOWEST, pl.DataFrame({"lowest": result.lowest}))
             write_weights(folder, [fit.weights for fit in result.fits])
             (folder / "run.json").write_text(json.dumps(asdict(_about(plan, planned, result))))
     except OSError as error:
@@ -163,7 +167,9 @@ def load(store: Store, run_id: str) -> RunResult:
         return parquet.read(folder / f"{view}.parquet")["prediction"].to_numpy(writable=True)
 
     across = predicted("cv_predictions") if len(fits) > 1 else np.empty(0)
-    return RunResult(fits, about.seconds, prediction=predicted("predictions"), cv_prediction=across)
+    lowest = parquet.read(folder / LOWEST)["lowest"].to_numpy() if about.has_lives else np.empty(0)
+    tested = predicted("predictions")
+    return RunResult(fits, about.seconds, about.preparations, prediction=tested, cv_prediction=across, lowest=lowest)
 
 
 def starting_with(store: Store, start: str) -> list[str]:

@@ -44,7 +44,9 @@ _RUN = {"run_id": _text(get_args(RunId)[1])}
 _FOLD = {"fold": _count("The run's fit, from 0.")}
 _STEPS: Columns = _RUN | {
     "unit": _text("The id of the unit, or of one of many series. For a single series, the number of its block."),
-    "step": _count("The row's number in its unit (the cycle), or the target's place on the series' grid."),
+    "step": _count(
+        "The row's number in its unit, over all its lives (the cycle), or the target's place on the series' grid."
+    ),
     "timestamp": ("TIMESTAMP", "The target's time, for a dated series."),
     "truth": _number("The true value; RUL is capped."),
     "prediction": _number("The prediction; RUL is held between 0 and the cap."),
@@ -108,6 +110,8 @@ VIEWS: dict[str, View] = {
             "time": _number("The time column's value; for dates, seconds since 1970."),
             "timestamp": ("TIMESTAMP", "The time, if it is a date."),
             "target": _number("The series' value, or the uncapped RUL. NULL if missing or censored."),
+            "life": _count("For a fleet with a log of failures, 1 more than the unit's failures before this row."),
+            "age": _number("With a log or --age, the time since the life began, in the unit of RUL."),
         },
     ),
     "studies": _of_study(StudyState, "study"),

@@ -3,7 +3,7 @@
 import secrets
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +15,7 @@ from rulloss.records import Analysis, StudyState, Trial
 from rulloss.status import Status, StudyStatus
 from rulloss.storage import parquet
 from rulloss.storage.schema import ANALYSIS
-from rulloss.storage.store import Store, leased, locked
+from rulloss.storage.store import Damaged, Store, leased, locked
 
 
 def now() -> datetime:
@@ -163,3 +163,14 @@ def latest_with(store: Store, dataset: str) -> str | None:
         if has_it and state(store, study_id).status == StudyStatus.COMPLETED:
             return study_id
     return None
+
+
+def policy_of(store: Store, run_id: str, study_ids: Sequence[str]) -> tuple[float | None, str]:
+    """The threshold and rule of the run's loss, for the first cost rate of the latest of these studies that has one."""
+    for study_id in reversed(study_ids):
+        with suppress(Damaged):
+            if len(policies := table(store, study_id, "policies")):
+                run = results(store, study_id).filter(run_id=run_id).select("dataset", "variant", "loss")
+                if len(own := policies.join(run, run.columns, maintain_order="left")):
+                    return own.select("threshold", "rule").row(0)
+    return None, ""

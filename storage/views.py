@@ -31,7 +31,7 @@ def _select(name: str, view: View, store: Store) -> str:
     no_rows = f"SELECT {nulls} WHERE 'parquet' = ''"
     if not any(store.root.glob(view.files)):
         return no_rows
-    if name == "omni" or (view.files.startswith("studies/") and name != "studies"):
+    if name in ("omni", "records") or (view.files.startswith("studies/") and name != "studies"):
         rows = (
             f"(FROM read_parquet({files}, hive_partitioning = false, union_by_name = true) UNION ALL BY NAME {no_rows})"
         )

@@ -58,6 +58,8 @@ def small_fleet(units=16, seed=0):
 
 
 def study_on(dataset, **study):
+    """Unless told, its fits spend no time on choosing how to read the sensors."""
+    study["settings"] = {"sensors": "history"} | study.get("settings", {})
     return Study.model_validate({"name": "test", "datasets": [dataset.name], "losses": ["mse"], "seeds": [0]} | study)
 
 
@@ -171,3 +173,13 @@ def native_omni_text(year, speeds, first_hour=0):
 def blocks(page, language):
     """The code blocks of one language in a page of the docs."""
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text("utf-8"))
+
+
+def repaired_tables(machines=10, seed=0):
+    """The rows of machines that each fail three times and then run on, and the log of those failures."""
+    lives = fleet_table(4 * machines, seed).with_columns(number=pl.col("pump").rle_id())
+    number = pl.col("number")
+    rows = lives.filter((number % 4 < 3) | (pl.col("hour") < 20)).with_columns(
+        pump=pl.format("M-{}", number // 4), hour=pl.int_range(pl.len()).over(number // 4)
+    )
+    return rows.select("pump", "hour", "heat", "shake"), rows.filter(rul=0).select("pump", "hour")

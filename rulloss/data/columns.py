@@ -5,20 +5,29 @@ import polars as pl
 from rulloss.data.dataset import INPUT
 from rulloss.fingerprint import digest
 
+TOGETHER = "\x1f"
+"""Parts the categories of a row that has several."""
+
+
+def categories_in(column: pl.Series) -> pl.Series:
+    return column.drop_nulls().unique().str.split(TOGETHER).explode().unique().sort()
+
 
 def encoded(name: str, categories: list[str]) -> list[pl.Expr]:
     """A number as it is, and text as one column for each category."""
     column = pl.col(INPUT + name)
     if not categories:
         return [column.cast(pl.Float64)]
-    return [(column == each).cast(pl.Float64).alias(f"category:{name}={each}") for each in categories]
+    marked = TOGETHER + column + TOGETHER
+    return [
+        marked.str.contains(TOGETHER + each + TOGETHER, literal=True).cast(pl.Float64).alias(f"category:{name}={each}")
+        for each in categories
+    ]
 
 
 def categories_of(rows: pl.DataFrame, inputs: tuple[str, ...]) -> dict[str, list[str]]:
     columns = {name: rows[INPUT + name] for name in inputs}
-    return {
-        name: c.drop_nulls().unique().sort().to_list() if c.dtype == pl.String else [] for name, c in columns.items()
-    }
+    return {name: categories_in(c).to_list() if c.dtype == pl.String else [] for name, c in columns.items()}
 
 
 def content_of(rows: pl.DataFrame) -> str:

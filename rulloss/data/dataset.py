@@ -10,6 +10,10 @@ INPUT = "input:"
 """Starts the name of each input column of a user's dataset, so that none can clash with a column of ours."""
 
 
+PATHS = ("path", "more_paths", "test", "events", "join")
+"""The fields of a request that name files."""
+
+
 @dataclass(frozen=True)
 class Request:
     """What `rulloss ingest` was told. It is kept, so that the nightly run can read the source again."""
@@ -44,10 +48,16 @@ class Request:
     known: tuple[str, ...] = ()
     test_from: str = ""
     target_unit: str = ""
+    more_paths: tuple[str, ...] = ()
+    """Of a fleet, whose paths may also be folders or patterns."""
+    unit_from: str = ""
+    events: str = ""
+    join: str = ""
+    age: str = ""
 
     @property
     def columns(self) -> list[str]:
-        return [name.casefold() for name in (self.unit or self.id, *self.time, self.target)]
+        return [name.casefold() for name in (self.unit or self.id, *self.time, self.target, self.unit_from, self.age)]
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,10 @@ class Shape:
     known: tuple[str, ...] = ()
     """The inputs that are known in advance."""
     test_from: float | None = None
+    logged: bool = False
+    """A fleet's failures come from a log, which cuts each unit's rows into lives."""
+    time_per_age: float = 1.0
+    """How much of the time passes for each 1 of a fleet's column of ages."""
 
 
 SECONDS_IN = {"days": 86_400.0, "hours": 3_600.0, "minutes": 60.0, "seconds": 1.0, "": 1.0}
@@ -89,6 +103,8 @@ class Conventions:
     """Of a usual unit."""
     setting_ranges: tuple[float, ...] = ()
     """Of its first inputs, if those are operating settings. The first of them then tells the regime."""
+    sensors_help: bool = False
+    """That is known of this fleet, so that no fit tries how it would fare on age."""
     last_step_only: bool = False
     """Each of its own test units is scored at its last step alone."""
     periods: tuple[int, ...] = ()
@@ -109,6 +125,8 @@ class Conventions:
 @dataclass(frozen=True)
 class Dataset:
     """For a study, its rows are one long table: time, target, inputs, any unit, and a fleet's split.
+
+    A fleet's also have a `life` if its units are repaired, and an `age` if that is not the time since their first row.
 
     A source with a view of its own stores them in that view's columns.
     """

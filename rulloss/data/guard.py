@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from rulloss.data.columns import categories_in
 from rulloss.data.dataset import INPUT, Dataset
+from rulloss.data.fleet import life_columns
 from rulloss.data.kinds import kind_of
 from rulloss.errors import UserError
 
@@ -41,12 +43,12 @@ def seen_in(dataset: Dataset) -> Seen:
     inputs = [c for c in rows if c.name.startswith(INPUT) or (c.name == "target" and not kind.has_rul)]
     columns = [each for each in inputs if each.count()]
     latest_start, slack = None, LATE_STEPS * dataset.shape.step
-    if kind.has_rul and not dataset.shape.dated:
+    if kind.has_rul and not dataset.shape.dated and "age" not in rows:
         starts = rows.group_by(kind.unit_columns).agg(pl.col("time").min())["time"].to_numpy()
         latest_start = float(starts.max() + slack) if np.ptp(starts) <= slack else None
     return Seen(
         {c.name: [c.min(), c.max()] for c in columns if c.dtype != pl.String},  # type: ignore[list-item]
-        {c.name: c.drop_nulls().unique().sort().to_list() for c in columns if c.dtype == pl.String},
+        {c.name: categories_in(c).to_list() for c in columns if c.dtype == pl.String},
         [c.name for c in columns if c.count() > len(rows) / 2],
         latest_start,
         {
@@ -74,8 +76,8 @@ def refuse_unlike(rows: pl.DataFrame, seen: Seen, dataset: Dataset, file: str) -
         name, values = column_name(column.name, dataset), column.drop_nulls()
         if values.is_empty() and column.name in seen.needed:
             raise UserError(f"{file}: '{name}' is empty, and the model needs it.")
-        if column.name in seen.categories and len(new := values.filter(~values.is_in(seen.categories[column.name]))):
-            raise UserError(f"{file}: '{name}' is '{new[0]}', which this run never had. Train with such rows first.")
+        if column.name in seen.categories and (new := set(categories_in(values)) - set(seen.categories[column.name])):
+            raise UserError(f"{file}: '{name}' is '{min(new)}', which this run never had. Train with such rows first.")
         # Each of many series is on its own scale, whatever that is.
         if column.name not in seen.ranges or ("unit" in rows and not kind_of(dataset).has_rul):
             continue
@@ -91,20 +93,23 @@ def refuse_unlike(rows: pl.DataFrame, seen: Seen, dataset: Dataset, file: str) -
         _refuse_late(_starts(rows).filter(pl.col("start") > seen.latest_start), file)
 
 
-def has_dated_lives(dataset: Dataset) -> bool:
-    return kind_of(dataset).has_rul and dataset.shape.dated
+def starts_on_record(dataset: Dataset) -> bool:
+    """Whether only the record can tell when a life began. With a column of ages, a history may start at any."""
+    return kind_of(dataset).has_rul and (dataset.shape.dated or dataset.shape.logged) and not dataset.request.age
 
 
 def lives_in(dataset: Dataset) -> pl.DataFrame:
     """When each life on record began, and when it ended if it has."""
     time = pl.col("time")
-    return dataset.rows.group_by("split", "unit").agg(
+    return dataset.rows.group_by("split", *life_columns(dataset.rows)).agg(
         first=time.min(), end=pl.when(pl.col("target").count() > 0).then(time.max())
     )
 
 
 def refuse_cut_lives(rows: pl.DataFrame, lives: pl.DataFrame, step: float, file: str) -> None:
-    """With dates, a unit's true start is known only if its life is on record."""
+    """Of a unit that is repaired, the current life must be whole."""
+    if "life" in rows:
+        rows = rows.filter(pl.col("life") == pl.col("life").max().over("unit"))
     start, first = pl.col("start"), pl.col("first")
     within = (start > first + LATE_STEPS * step) & (start <= pl.col("end").fill_null(np.inf))
     both = _starts(rows).join(lives, "unit", maintain_order="left")

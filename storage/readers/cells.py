@@ -42,6 +42,8 @@ class Table:
     kept: pl.Series | None = None
     """Once rows have been left out, the places that the others had."""
     notes: tuple[str, ...] = ()
+    files: tuple[tuple[str, int], ...] = ()
+    """If it is made of several, each one's name and the place of its first row."""
 
     def find(self, name: str) -> str | None:
         return next((column for column in self.cells.columns if key(column) == key(name)), None)
@@ -53,7 +55,9 @@ class Table:
 
     def row(self, row: int) -> str:
         """Where it is, for a message."""
-        return f"{self.name}, data row {(row if self.kept is None else self.kept[row]) + 1}"
+        place = row if self.kept is None else self.kept[row]
+        name, start = next((each for each in reversed(self.files) if each[1] <= place), (self.name, 0))
+        return f"{name}, data row {place - start + 1}"
 
     def cell(self, column: pl.Series, row: int) -> str:
         return f"{self.row(row)}, column '{column.name}': '{str(column[row])[:60]}'"

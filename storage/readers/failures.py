@@ -1,6 +1,8 @@
-"""When each unit of a user's fleet fails: by a flag, by a column of remaining life, or at its last row."""
+"""When each unit of a user's fleet fails: by a flag, a limit, a log, a column of remaining life, or at its last row."""
 
+import operator
 import re
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -8,11 +10,13 @@ import polars as pl
 from rulloss.data.dataset import INPUT, SECONDS_IN, Request
 from rulloss.errors import UserError, option
 from rulloss.storage.readers.cells import Table, has_more_values, key
-from rulloss.storage.readers.records import is_kept
+from rulloss.storage.readers.numbers import Numbers
+from rulloss.storage.readers.records import is_kept, is_of_units
 from rulloss.storage.readers.selection import as_names, equal_to
 
 SAME_UNIT = pl.col("unit") == pl.col("unit").shift()
 _SAMPLE, _FLAG_VALUES = 20_000, 6
+_SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f")
 _FLAGS = dict.fromkeys((*_YES, "failed"), True) | dict.fromkeys((*_NO, "censored"), False)
 _FLAG_NAME = re.compile(r"fail(ed|ure)?$|broke|censor|^event$")
@@ -28,12 +32,57 @@ def _inverted(name: str, cells: pl.Series) -> bool:
     return bool(_SURVIVAL_NAME.match(key(name))) and cells.drop_nulls().is_in(_YES + _NO).all()
 
 
+@dataclass(frozen=True)
+class Limit:
+    """A unit fails when a reading first goes beyond it."""
+
+    column: str
+    sign: str
+    value: float
+
+    def beyond(self, readings: pl.Series) -> pl.Series:
+        """1 or 0, and null without a reading."""
+        return _SIGNS[self.sign](readings, self.value).cast(pl.Float64)
+
+
+def limit_of(failed: str, table: Table) -> Limit | None:
+    """If that option is such as capacity<1.4, and no flag has that very name."""
+    if not (parts := re.fullmatch(r"([^=]*?)\s*([<>]=?)([^=]*)", failed)) or table.find(failed):
+        return None
+    if not (number := re.fullmatch(r"\s*([-+]?\d*\.?\d+([eE][-+]?\d+)?)\s*", parts[3])):
+        raise UserError(f"A limit is one plain number, as in --failed '{parts[1]}{parts[2]}1.4', not '{parts[3]}'.")
+    return Limit(table.column(parts[1]).name, parts[2], float(number[1]))
+
+
 def flag_column(failed: str) -> str:
     return failed.partition("=")[0].removesuffix("!")
 
 
+def flagged(flag: pl.Expr, failed: str) -> pl.Expr:
+    """A flag of censoring speaks of the end of the record, and may be set on the last row alone."""
+    at_the_end = re.search("cens|suspen", key(flag_column(failed))) and not re.search("[<>]", failed)
+    return (flag.fill_null(0) > 0) & (pl.col("time") == pl.col("time").max().over("unit") if at_the_end else True)
+
+
+def at_first_crossings(rows: pl.DataFrame, limit: Limit) -> tuple[pl.DataFrame, list[str]]:
+    """With only those rows flagged, and without the units that are beyond the limit from their first reading."""
+    flag, words = pl.col("flag").fill_null(0) > 0, f"{limit.column}{limit.sign}{limit.value:g}"
+    spent = rows.select((pl.col("flag").drop_nulls().first() > 0).over("unit").fill_null(False)).to_series()
+    notes = []
+    if len(units := rows["unit"].filter(spent).unique(maintain_order=True)):
+        notes.append(
+            f"left out: {len(units):,} of {rows['unit'].n_unique():,} units and {spent.sum():,} of {len(rows):,} rows, "
+            f"since {words} from their first reading: {', '.join(units.head(20))}{', ...' * (len(units) > 20)}"
+        )
+    if spent.all():
+        raise UserError(f"Every unit has {words} from its first reading. Check the limit, and the side that fails.")
+    return rows.filter(~spent).with_columns(flag=(flag & (flag.cum_sum().over("unit") == 1)).cast(pl.Float64)), notes
+
+
 def flags_of(table: Table, failed: str) -> pl.Series:
     """1 on the rows of failure. `failed` is that option."""
+    if limit := limit_of(failed, table):
+        return limit.beyond(Numbers(table).of(limit.column)).fill_null(0)
     name, value = flag_column(failed), failed.partition("=")[2].strip().lower()
     given = as_names(table.column(name)).str.to_lowercase()
     flags = (cells := given.fill_null("0")).replace_strict(_FLAGS, default=None)
@@ -80,7 +129,7 @@ def _looks_like_flag(rows: pl.DataFrame, name: str) -> tuple[bool, str]:
     at_ends = column.filter(is_last).drop_nulls()
     marks = at_ends.filter(~at_ends.is_in(column.filter(~is_last).unique().implode()))
     mark = marks[0] if marks.n_unique() == 1 and 3 <= len(marks) < is_last.sum() else ""
-    of_units = not (column.ne_missing(column.shift()) & same_unit).any()
+    of_units = is_of_units(column, same_unit)
     named = _OUTCOME_NAME.fullmatch(name) or _SURVIVAL_NAME.match(name)
     says_failed = pl.concat([marks, *[at_ends] * of_units]).str.contains(_FAILURE_WORD).any()
     return bool(_FLAG_NAME.search(name) or (of_units and named) or says_failed or mark), mark
@@ -175,18 +224,18 @@ def with_target(rows: pl.DataFrame, request: Request, time_per_unit: float, file
     if "rul" in rows.columns:
         last_known = (pl.col("rul") + time / time_per_unit).drop_nulls().last().over("unit")
         target = pl.col("rul").fill_null(last_known - time / time_per_unit)
+    elif "failure" in rows.columns:
+        target = (pl.col("failure") - time) / time_per_unit
     elif "flag" in rows.columns:
-        flagged = pl.col("flag") > 0
-        if re.search("cens|suspen", key(flag_column(request.failed))):
-            # It speaks of the end of the record, and may be set on the last row alone.
-            flagged = flagged & (time == time.max().over("unit"))
-        spells = (flagged & ~flagged.shift(fill_value=False)).sum().over("unit")
+        fails = flagged(pl.col("flag"), request.failed)
+        spells = (fails & ~fails.shift(fill_value=False)).sum().over("unit")
         if len(again := rows.filter(spells > 1)):
             raise UserError(
-                f"{file}: unit '{again['unit'][0]}' fails more than once. "
-                "Give each life, from one repair to the next failure, its own id."
+                f"{file}: unit '{again['unit'][0]}' fails more than once. Give each life its own id. Or if each "
+                "flagged row is a failure after which the unit was repaired, name the file as their log too, with "
+                "--events."
             )
-        target = (time.filter(flagged).max().over("unit") - time) / time_per_unit
+        target = (time.filter(fails).max().over("unit") - time) / time_per_unit
     else:
         target = (time.max().over("unit") - time) / time_per_unit
-    return rows.with_columns(target=target).drop("rul", "flag", strict=False)
+    return rows.with_columns(target=target).drop("rul", "flag", "failure", strict=False)

@@ -19,7 +19,17 @@ from rulloss.errors import UserError
 
 MAX_BYTES = 2**30
 _NESTING, _FRAME = 2, "the data frame"
-Given = Path | pl.DataFrame
+Given = Path | tuple[Path, ...] | pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Files:
+    """What a user's dataset is read from. All but the first are a fleet's."""
+
+    path: Given
+    test: Given | None = None
+    events: Given | None = None
+    join: Given | None = None
 
 
 @contextmanager
@@ -111,9 +121,13 @@ def _plain_pandas(frame: Any) -> Any:
 
 
 def as_given(data: Any) -> Given:
-    """A path, or anything that Polars makes a table of."""
+    """A path or several, or anything that Polars makes a table of."""
     if isinstance(data, str | os.PathLike):
         return Path(data).expanduser()
+    data = list(data) if isinstance(data, Iterator) else data
+    if isinstance(data, list | tuple) and data and all(isinstance(each, str | os.PathLike) for each in data):
+        paths = tuple(Path(each).expanduser() for each in data)
+        return paths if len(paths) > 1 else paths[0]
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
         return data.lazy().collect()
     try:
@@ -125,12 +139,16 @@ def as_given(data: Any) -> Given:
 
 
 def name_of(given: Given) -> str:
+    if isinstance(given, tuple):
+        return f"{given[0]} and {len(given) - 1:,} more"
     return str(given) if isinstance(given, Path) else _FRAME
 
 
 def one_file(path: Given) -> File:
     if isinstance(path, pl.DataFrame):
         return File(PurePosixPath(_FRAME), io.BytesIO, 0, path)
+    if isinstance(path, tuple):
+        raise UserError(f"Only a fleet's rows may be in several files. Name one table, not {name_of(path)}.")
     files = [] if path.is_dir() else files_at(path)
     if len(files) != 1:
         raise UserError(f"{path} is a folder or holds {len(files)} files. Name the one table to read.")

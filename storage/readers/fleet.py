@@ -6,49 +6,24 @@ import numpy as np
 import polars as pl
 
 from rulloss.data.dataset import INPUT, SECONDS_IN, Dataset, Request, Shape
-from rulloss.data.fleet_folds import Fleet
+from rulloss.data.fleet import life_columns
+from rulloss.data.fleet_folds import median_life
 from rulloss.data.splitters import FOLDS
 from rulloss.data.steps import Cadence, calendar_step, usual_gap
 from rulloss.errors import UserError, option
 from rulloss.storage.readers import failures, records
-from rulloss.storage.readers.cells import key
+from rulloss.storage.readers.ages import age_column, time_per_age, with_ages
+from rulloss.storage.readers.cells import Table, key
 from rulloss.storage.readers.failures import SAME_UNIT
-from rulloss.storage.readers.files import Given, checksum, name_of
+from rulloss.storage.readers.files import Files, Given, checksum, name_of
 from rulloss.storage.readers.leaks import refuse_fleet_leaks, refuse_shared_units
+from rulloss.storage.readers.lives import with_lives
 from rulloss.storage.readers.numbers import Numbers
-from rulloss.storage.readers.repeats import shown, without_repeats
-from rulloss.storage.readers.selection import ids_in, opened
-from rulloss.storage.readers.time_parts import read_time
-from rulloss.storage.readers.times import as_number, refuse_midnight
+from rulloss.storage.readers.repeats import shown
+from rulloss.storage.readers.unit_ids import unit_column
+from rulloss.storage.readers.unit_rows import log_of, opened_fleet, refuse_at_odds, unit_rows
 
 CAP_SHARE = 0.6
-
-
-def unit_rows(numbers: Numbers, request: Request, columns: list[pl.Series]) -> tuple[pl.DataFrame, pl.DataType, int]:
-    """The rows by unit and time, the type that the time had, and how many repeated rows were merged."""
-    table = numbers.table
-    times, unit = read_time(numbers, request.time, request.date_format), ids_in(table, request.unit)
-    rows = pl.DataFrame([unit.alias("unit"), as_number(times).alias("time"), *columns])
-
-    def must_agree() -> list[str]:
-        """With no column for the target, two rows for one moment can only be judged by their readings."""
-        if "rul" in rows.columns:
-            return ["rul"]
-        readings = (
-            c.name
-            for c in columns
-            if (c.name.startswith(INPUT) and c.n_unique() < len(c)) or (c.dtype == pl.Float64 and (c % 1 != 0).any())
-        )
-        return [*dict.fromkeys([*readings, *({"flag"} & set(rows.columns))])]
-
-    def fault(same: pl.DataFrame) -> str:
-        time = shown(same["time"][0], times.dtype == pl.Datetime)
-        return f"unit '{same['unit'][0]}' at {time} has repeated rows that disagree"
-
-    rows, merged = without_repeats(rows, ["unit", "time"], must_agree, table, request, fault)
-    if times.dtype == pl.Duration:
-        refuse_midnight(rows, request.time[0], table.name)
-    return rows, times.dtype, merged
 
 
 @dataclass(frozen=True)
@@ -62,6 +37,8 @@ class _Units:
     merged: int
     """How many repeated rows were merged."""
     notes: list[str]
+    measure: str
+    """The input by whose limit a unit fails, if there is one."""
 
     @property
     def dated(self) -> bool:
@@ -74,61 +51,81 @@ class _Units:
 
     @property
     def labelled(self) -> bool:
-        return bool({"rul", "flag"} & set(self.rows.columns))
+        return bool({"rul", "flag", "failure"} & set(self.rows.columns))
 
 
-def _read(numbers: Numbers, request: Request, inputs: list[pl.Series], with_rul: bool) -> _Units:
-    table = numbers.table
+def _read(numbers: Numbers, request: Request, events: Given | None, inputs: list[pl.Series], with_rul: bool) -> _Units:
+    table, failed = numbers.table, request.failed if events is None else ""
     measured = {request.rul: numbers.of(request.rul).alias("rul")} if with_rul else {}
     measured |= records.by_name(inputs)
-    columns, notes = records.without_fills(measured, table.name, request, table.column(request.unit))
-    if request.failed:
-        columns = [failures.flags_of(table, request.failed).alias("flag"), *columns]
-    rows, time_type, merged = unit_rows(numbers, request, columns)
+    if limit := failures.limit_of(failed, table):
+        is_input = key(limit.column) in measured
+        measured[key(limit.column)] = numbers.of(limit.column).alias(INPUT + key(limit.column))
+    units = None if request.unit_from == "reset" else table.column(unit_column(request))
+    columns, notes = records.without_fills(measured, table.name, request, units)
+    if limit:
+        level = dict(zip(measured, columns, strict=True))[key(limit.column)]
+        columns = [limit.beyond(level).alias("flag"), *(each for each in columns if is_input or each is not level)]
+    elif failed:
+        columns = [failures.flags_of(table, failed).alias("flag"), *columns]
+    rows, time_type, merged = unit_rows(numbers, request, columns, events is not None)
+    checksums, own_notes = [table.checksum], list[str]()
     if with_rul:
         rows, own_notes = failures.without_marks(rows, request, table.name)
-        notes += own_notes
-    return _Units(table.name, table.checksum, rows, time_type, merged, [*table.notes, *notes])
+    elif limit:
+        rows, own_notes = failures.at_first_crossings(rows, limit)
+    elif events is not None:
+        log = log_of(events, numbers, request, rows, time_type)
+        rows, own_notes = with_lives(rows, log, time_type == pl.Datetime)
+        checksums.append(log.checksum)
+        if not rows["failure"].count():
+            raise UserError(
+                f"No failure in {log.name} is of a unit of {table.name}, such as '{rows['unit'][0]}', and at or after "
+                "its first row. Spell their ids and times alike."
+            )
+    notes = [*table.notes, *notes, *own_notes]
+    return _Units(table.name, checksum(*checksums), rows, time_type, merged, notes, key(limit.column) if limit else "")
 
 
-def _counts(rows: pl.DataFrame) -> tuple[int, int]:
-    return rows["unit"].n_unique(), rows.drop_nulls("target")["unit"].n_unique()
+def _counts(rows: pl.DataFrame, columns: list[str]) -> tuple[int, int]:
+    return rows.select(columns).n_unique(), rows.drop_nulls("target").select(columns).n_unique()
 
 
 def _summary(split: str, rows: pl.DataFrame, merged: int, labelled: bool) -> str:
-    units, failed = _counts(rows)
-    ends = (
-        f"{failed:,} with a known failure, {units - failed:,} censored"
-        if labelled
-        else "each taken to fail at its last row"
-    )
-    after = (rows["target"] < 0).sum()
-    extras = [f"{merged:,} repeated rows merged"] * bool(merged) + [
-        f"{after:,} rows after a failure are not used"
-    ] * bool(after)
-    return "; ".join([f"{split}: {units:,} units, {len(rows):,} rows", ends, *extras])
+    lives, failed = _counts(rows, life_columns(rows))
+    ends = f"{failed:,} with a known failure, {lives - failed:,} censored"
+    parts = [f"{split}: {rows['unit'].n_unique():,} units, {len(rows):,} rows"]
+    parts += [
+        f"{lives:,} lives, {ends}" if "life" in rows else ends if labelled else "each taken to fail at its last row"
+    ]
+    if merged:
+        parts.append(f"{merged:,} repeated rows merged, of {len(rows) + merged:,}")
+    if after := (rows["target"] < 0).sum():
+        parts.append(f"{after:,} rows after a failure are not used")
+    return "; ".join(parts)
 
 
 def _median_life(rows: pl.DataFrame, time_per_unit: float) -> float:
-    age = (pl.col("time").max() - pl.col("time").min()) / time_per_unit
-    ends = rows.group_by("unit", maintain_order=True).agg(age=age, rul=pl.col("target").last())
-    return Fleet(
-        np.empty((len(ends), 0)), ends["age"].to_numpy(), ends["rul"].to_numpy(), np.ones(len(ends), int)
-    ).median_life()
+    age = pl.col("age") if "age" in rows else (pl.col("time") - pl.col("time").min()) / time_per_unit
+    ends = rows.group_by(life_columns(rows)).agg(entry=age.first(), age=age.last(), rul=pl.col("target").last())
+    return median_life(*(ends[name].to_numpy() for name in ("entry", "age", "rul")))
 
 
-def _named_columns(request: Request) -> list[str]:
-    return [request.unit, *request.time, request.rul, failures.flag_column(request.failed), *request.exclude]
+def _input_columns(table: Table, request: Request, logged: bool) -> list[str]:
+    """The reading that has a limit is known in time. So is a machine's age, of which its current life tells nothing."""
+    flag = failures.flag_column(request.failed) if logged or not failures.limit_of(request.failed, table) else ""
+    age = "" if logged else age_column(request.age)
+    return records.other_columns(table, [unit_column(request), *request.time, request.rul, flag, age, *request.exclude])
 
 
-def _training_units(request: Request, given: Given, tested: Numbers | None) -> _Units:
-    numbers = opened(given, request, main=True)
+def _training_units(request: Request, files: Files, tested: Numbers | None) -> _Units:
+    numbers = opened_fleet(files.path, files, request, main=True)
     for name in request.exclude:
         (tested if tested and tested.table.find(name) else numbers).table.column(name)
     # Training units that run to failure need no RUL column, though test units that stop early do.
     only_tested_have_rul = tested and tested.table.find(request.rul) and not numbers.table.find(request.rul)
-    inputs = records.inputs_of(numbers, records.other_columns(numbers.table, _named_columns(request)))
-    return _read(numbers, request, inputs, bool(request.rul) and not only_tested_have_rul)
+    inputs = records.inputs_of(numbers, _input_columns(numbers.table, request, files.events is not None))
+    return _read(numbers, request, files.events, inputs, bool(request.rul) and not only_tested_have_rul)
 
 
 def _step(train: _Units) -> tuple[float, str]:
@@ -146,7 +143,7 @@ def _step(train: _Units) -> tuple[float, str]:
 
 def _chosen_inputs(train: _Units, request: Request) -> tuple[tuple[str, ...], list[str]]:
     inputs, notes = records.chosen_inputs(train.rows, train.rows.select(SAME_UNIT).to_series(), request.exclude)
-    if not (request.rul or request.failed):
+    if not (request.rul or train.labelled):
         columns = records.by_name(column for column in train.rows if column.name.startswith(INPUT))
         failures.refuse_unnamed(train.rows, [n for n in columns if n not in map(key, request.keep)], train.file)
     if not inputs:
@@ -154,11 +151,13 @@ def _chosen_inputs(train: _Units, request: Request) -> tuple[tuple[str, ...], li
     return inputs, notes
 
 
-def _test_units(tested: Numbers, request: Request, train: _Units, inputs: tuple[str, ...]) -> _Units:
+def _test_units(
+    tested: Numbers, request: Request, events: Given | None, train: _Units, inputs: tuple[str, ...]
+) -> _Units:
     columns = records.known_inputs(tested, {name: train.rows[INPUT + name].dtype == pl.String for name in inputs})
-    others = records.other_columns(tested.table, _named_columns(request))
+    others = _input_columns(tested.table, request, events is not None)
     extra = [name for name in others if INPUT + key(name) not in train.rows.columns]
-    test = _read(tested, request, columns + records.inputs_of(tested, extra), bool(request.rul))
+    test = _read(tested, request, events, columns + records.inputs_of(tested, extra), bool(request.rul))
     if (test.dated, test.clocked) != (train.dated, train.clocked):
         raise UserError(
             f"One of {train.file} and {test.file} has dates or clocks as its time, and the other not. Make them alike."
@@ -190,18 +189,19 @@ def _agreed_time_unit(time_unit: str, train: _Units, test: _Units, request: Requ
     return test_unit
 
 
-def _long(
-    split: str, units: _Units, request: Request, inputs: tuple[str, ...], time_per_unit: float
-) -> tuple[pl.DataFrame, str]:
+def _long(split: str, units: _Units, request: Request, shape: Shape) -> tuple[pl.DataFrame, str]:
     """The rows as they are stored, and a line about them."""
-    rows = failures.with_target(units.rows, request, time_per_unit, units.file)
-    count, failed = _counts(rows)
+    per_unit = SECONDS_IN[shape.time_unit]
+    rows = failures.with_target(units.rows, request, per_unit, units.file)
+    rows = with_ages(rows, shape.time_per_age, per_unit, units.file)
+    count, failed = _counts(rows, ["unit"])
     if failed < (fewest := FOLDS if split == "train" else 2):
         raise UserError(
             f"Too few failures: the {split} data has {count} units, of which {failed} failed, and at least {fewest} "
             "must have."
         )
-    kept = rows.select(pl.lit(split).alias("split"), "unit", "time", "target", *(rows[INPUT + n] for n in inputs))
+    inputs = (rows[INPUT + name] for name in shape.inputs)
+    kept = rows.select(pl.lit(split).alias("split"), "unit", "time", "target", "^(life|age)$", *inputs)
     return kept, _summary(split, rows, units.merged, units.labelled)
 
 
@@ -215,27 +215,29 @@ def _cap(alive: pl.DataFrame, life: float, request: Request, file: str) -> float
     return cap
 
 
-def read_fleet(request: Request, given: Given, test: Given | None) -> Dataset:
-    if request.rul and request.failed:
-        raise UserError("Give either --rul or --failed, not both.")
-    tested = None if test is None else opened(test, replace(request, rename=()), main=False)
-    units = {"train": (train := _training_units(request, given, tested))}
+def _origin(files: Files) -> str:
+    return ", ".join(name_of(each) for each in vars(files).values() if each is not None)
+
+
+def read_fleet(request: Request, files: Files) -> Dataset:
+    refuse_at_odds(request, files)
+    tested = None if files.test is None else opened_fleet(files.test, files, replace(request, rename=()), main=False)
+    units = {"train": (train := _training_units(request, files, tested))}
     step, spoken = _step(train)
     time_unit = _training_time_unit(train, request, step)
     inputs, input_notes = _chosen_inputs(train, request)
     if tested:
-        units["test"] = _test_units(tested, request, train, inputs)
+        units["test"] = _test_units(tested, request, files.events, train, inputs)
         time_unit = _agreed_time_unit(time_unit, train, units["test"], request)
-    per_unit = SECONDS_IN[time_unit]
-    parts, notes = map(
-        list, zip(*(_long(split, each, request, inputs, per_unit) for split, each in units.items()), strict=True)
-    )
+    per_unit, per_age = SECONDS_IN[time_unit], time_per_age(train.rows, request.age, train.clocked, train.file)
+    shape = Shape(inputs, train.dated, step, time_unit, logged=files.events is not None, time_per_age=per_age)
+    parts, notes = map(list, zip(*(_long(split, each, request, shape) for split, each in units.items()), strict=True))
     if tested:
         refuse_shared_units(parts[0], parts[1], tested.table.name, per_unit)
     # With the columns that are no inputs, since a counter of age can show up one that is a leak.
-    alive = train.rows.with_columns(parts[0]["target"]).filter(pl.col("target").fill_null(0) >= 0)
+    alive = train.rows.with_columns(parts[0].select("^(target|age)$")).filter(pl.col("target").fill_null(0) >= 0)
     cap = _cap(alive, life := _median_life(alive, per_unit), request, train.file)
-    refuse_fleet_leaks(alive, inputs, train.file, request.keep, per_unit)
+    refuse_fleet_leaks(alive, inputs, train.file, (*request.keep, train.measure), per_unit)
     if train.dated:
         first, last = (shown(each, dated=True) for each in alive["time"].sort()[[0, -1]])
         spoken += f", from {first} to {last}"
@@ -243,10 +245,10 @@ def read_fleet(request: Request, given: Given, test: Given | None) -> Dataset:
     notes += [] if tested else [f"no test file: each run holds {FOLDS} fits, so that every failed unit is scored once"]
     for split, each in units.items():
         notes += [note if split == "train" else f"test file, {note}" for note in each.notes]
-    notes += records.ranges({"RUL": alive["target"]} | {name: alive[INPUT + name] for name in inputs})
-    origin = ", ".join(name_of(each) for each in (given, test) if each is not None)
-    checksums, shape = (each.checksum for each in units.values()), Shape(inputs, train.dated, step, time_unit, cap)
-    rows = pl.concat(parts)
+    own = {"RUL": alive["target"]} | ({"Age": alive["age"]} if "age" in alive else {})
+    notes += records.ranges(own | {name: alive[INPUT + name] for name in inputs})
+    whole, rows = checksum(*(each.checksum for each in units.values())), pl.concat(parts)
+    notes += input_notes
     return Dataset(
-        request.name, "records", "fleet", rows, request, origin, checksum(*checksums), shape, (*notes, *input_notes)
+        request.name, "records", "fleet", rows, request, _origin(files), whole, replace(shape, cap=cap), tuple(notes)
     )

@@ -10,6 +10,7 @@ from rulloss.errors import UserError, option
 from rulloss.storage.readers.cells import has_more_values, key
 from rulloss.storage.readers.failures import countdown
 from rulloss.storage.readers.numbers import MAX_CATEGORIES
+from rulloss.storage.readers.records import is_of_units
 
 SAME, _ROWS, _LEADS = 0.999, 200_000, 200
 FEWEST_MARKS, FEWEST_RANKS, CHANCE = 3, 8, 0.02
@@ -58,6 +59,8 @@ def _ages(failed: pl.DataFrame, time_per_unit: float) -> list[tuple[np.ndarray, 
 def refuse_fleet_leaks(
     rows: pl.DataFrame, inputs: tuple[str, ...], file: str, keep: tuple[str, ...], time_per_unit: float
 ) -> None:
+    if "life" in rows:
+        rows = rows.with_columns(unit=pl.format("{} {}", "unit", "life"))
     age = (pl.col("time") - pl.col("time").first().over("unit")) / time_per_unit
     failed = rows.with_columns(age=age).drop_nulls("target").head(_ROWS)
     rul, life = failed["target"].to_numpy(), (failed["target"] + failed["age"]).to_numpy()
@@ -66,9 +69,11 @@ def refuse_fleet_leaks(
         rows.filter(pl.col("unit") != pl.col("unit").shift(-1, fill_value="")),
     )
 
+    ages = _ages(failed, time_per_unit)
+
     def is_age_at_failure(values: np.ndarray) -> bool:
         """Where records start at different ages. It must follow the end of life more closely than their start."""
-        for age, rise in _ages(failed, time_per_unit):
+        for age, rise in ages:
             known = first & np.isfinite(values + age)
             if _alike(values, end := age + rise * rul):
                 with np.errstate(all="ignore"):
@@ -78,7 +83,7 @@ def refuse_fleet_leaks(
         return False
 
     def why(column: pl.Series) -> str:
-        of_units = not (column.ne_missing(column.shift()).to_numpy() & ~first).any()
+        of_units = is_of_units(column, pl.Series(~first))
         if of_units and _tells_outcome(units[column.name], units["target"].is_not_null()):
             return "says whether each unit failed"
         if not has_more_values(column, MAX_CATEGORIES):
@@ -138,6 +143,11 @@ def _adding_up(sample: pl.DataFrame, names: list[str]) -> list[str]:
 
 def refuse_shared_units(train: pl.DataFrame, test: pl.DataFrame, file: str, time_per_unit: float) -> None:
     """Ids alone prove nothing, since many files number their units from 1. The same id and the same failure do."""
+    if "life" in train and len(both := test.join(train.select("unit").unique(), "unit")):
+        raise UserError(
+            f"{file} holds the training unit '{both['unit'][0]}'. All lives of a unit belong on one side, so give it "
+            "other units, or leave out --test."
+        )
     failure = (pl.col("time") + pl.col("target") * time_per_unit).last().round_sig_figs(9)
     ends = [rows.drop_nulls("target").group_by("unit").agg(failure=failure) for rows in (train, test)]
     shared = ends[1].join(ends[0], ["unit", "failure"])

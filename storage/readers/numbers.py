@@ -13,7 +13,7 @@ from rulloss.storage.readers import spellings
 from rulloss.storage.readers.cells import Table, as_text, key
 
 MOSTLY, MAX_CATEGORIES = 0.8, 20
-_MISSING = ["-", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "None", "#N/A"]
+_MISSING = ["-", "?", "[]", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "None", "#N/A"]
 _MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 _SAMPLE, _FEW = 2000, 3
 _STYLES = {".": ",", ",": "."}

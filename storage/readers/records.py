@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from rulloss.data import fills
+from rulloss.data.columns import categories_in
 from rulloss.data.dataset import INPUT, Request
 from rulloss.errors import UserError, option
 from rulloss.storage.readers.cells import Table, has_more_values, key
@@ -15,6 +16,7 @@ from rulloss.wording import listed
 
 _INDEX = re.compile(r"_index_level_\d+_|unnamed:_0(\.\d)?|column_1|index|level_0")
 """As pandas saves its numbers of the rows, which have gaps once a frame is filtered."""
+_ID = re.compile(r"(.*_)?(u?id|no|nr|number|serial|tag)|(machine|unit|asset|engine|device|equipment)(id|no)?")
 
 
 def other_columns(table: Table, taken: Iterable[str]) -> list[str]:
@@ -65,21 +67,32 @@ def by_name(inputs: Iterable[pl.Series]) -> dict[str, pl.Series]:
     return {column.name.removeprefix(INPUT): column for column in inputs}
 
 
+def is_of_units(column: pl.Series, same_unit: pl.Series) -> bool:
+    """Whether it never changes within a unit."""
+    return not (column.ne_missing(column.shift()) & same_unit).any()
+
+
+def _names_units(column: pl.Series, same_unit: pl.Series) -> bool:
+    firsts = column.filter(~same_unit.fill_null(False)).drop_nulls()
+    return is_of_units(column, same_unit) and firsts.n_unique() == len(firsts)
+
+
 def why_useless(column: pl.Series, same_unit: pl.Series) -> str:
     """`same_unit` says for each row, in order of time, whether the one before it is of the same unit."""
     if not has_more_values(values := column.drop_nulls(), 1):
         return "constant" if len(values) else "empty"
     if column.dtype == pl.String:
-        if has_more_values(values, MAX_CATEGORIES):
+        if has_more_values(values, MAX_CATEGORIES) and len(categories_in(values)) > MAX_CATEGORIES:
             return f"text with {values.n_unique():,} different values"
-        of_units = not (column.ne_missing(column.shift()) & same_unit).any()
-        return (
-            "another id" if of_units and values.n_unique() == column.filter(~same_unit.fill_null(False)).count() else ""
-        )
-    if column.has_nulls() or (column.head(1000) % 1 != 0).any() or (column % 1 != 0).any():
+        return "another id" if _names_units(column, same_unit) else ""
+    if (column.head(1000) % 1 != 0).any() or (column % 1 != 0).any():
         return ""
     distinct, name = column.n_unique(), column.name.removeprefix(INPUT)
     numbered = distinct == len(column) == column.max() - column.min() + 1  # type: ignore[operator]
+    if _ID.fullmatch(name) and (distinct == len(column) or _names_units(column, same_unit)) and not numbered:
+        return "another id"
+    if column.has_nulls():
+        return ""
     is_index = _INDEX.fullmatch(name) and (distinct == len(column) or name.startswith("_index"))
     counts = distinct > 2 and (column.diff().filter(same_unit) == 1).all()
     return "a row counter" if numbered or is_index or counts else ""
@@ -108,7 +121,8 @@ def ranges(columns: dict[str, pl.Series]) -> list[str]:
         values, share = column.drop_nulls(), column.null_count() / len(column)
         missing = f"{share:.1%} missing" if share >= 0.001 else f"{column.null_count() or 'none'} missing"
         if column.dtype == pl.String or values.is_empty():
-            return f"{name}: {', '.join(each[:20] for each in values.unique().sort()) or 'empty'}; {missing}"
+            shown = categories_in(values.cast(pl.String)).str.head(20)
+            return f"{name}: {', '.join(shown) or 'empty'}; {missing}"
         low, high = float(values.min()), float(values.max())  # type: ignore[arg-type]
         digits = 6 if high - low > 1e-3 * abs(high) else 13
         return f"{name}: {low:.{digits}g} to {high:.{digits}g}, mean {values.mean():.{digits}g}; {missing}"  # type: ignore[str-bytes-safe]

@@ -8,7 +8,7 @@ import polars as pl
 from rulloss.data.dataset import Request
 from rulloss.errors import UserError
 from rulloss.storage.readers.cells import Table, as_text
-from rulloss.storage.readers.files import Given, one_file
+from rulloss.storage.readers.files import File, Given, one_file
 from rulloss.storage.readers.numbers import Numbers
 from rulloss.storage.readers.tables import read_table
 
@@ -53,7 +53,7 @@ def equal_to(cells: pl.Series, values: list[str]) -> pl.Series:
     return by_name if by_name.any() else names.cast(pl.Float64, strict=False).is_in(numbers.implode()).fill_null(False)
 
 
-def _where(table: Table, conditions: Iterable[str], strict: bool) -> Table:
+def where(table: Table, conditions: Iterable[str], strict: bool) -> Table:
     wanted = defaultdict(list)
     for condition in conditions:
         name, equals, value = condition.partition("=")
@@ -73,12 +73,14 @@ def _where(table: Table, conditions: Iterable[str], strict: bool) -> Table:
     return table
 
 
-def _without_totals(table: Table, request: Request) -> Table:
+def without_totals(table: Table, request: Request) -> Table:
     """One that has a unit of its own anywhere, and others at the file's end. A firm may be called Total."""
 
     def says_total(cells: pl.Series) -> pl.Series:
         return as_text(cells).str.contains(_TOTAL).fill_null(False)
 
+    if not table.find(request.time[0]):
+        return table
     last, time = table.cells.tail(_LAST_ROWS), table.column(request.time[0])
     at_end = says_total(last[time.name]) | (says_total(last[:, 0]) & last[time.name].is_null())
     totals = pl.repeat(False, len(time) - len(last), eager=True).append(at_end)
@@ -93,9 +95,8 @@ def _without_totals(table: Table, request: Request) -> Table:
     return table.only(~totals, "of totals")
 
 
-def opened(given: Given, request: Request, main: bool) -> Numbers:
-    """Other files than the `main` one need not have its sheets, or the columns of its --where."""
-    file = one_file(given)
+def table_of(file: File, request: Request, main: bool) -> Table:
+    """Other files than the `main` one need not have its sheets."""
     if request.sheet and main and not file.is_workbook:
         raise UserError(f"{file.name} is no workbook, so it has no sheets. Leave out --sheet.")
     ids = request.unit or request.id
@@ -103,5 +104,10 @@ def opened(given: Given, request: Request, main: bool) -> Numbers:
     table = read_table(file, wanted, request.sheet, main, ids)
     if not table.has_header and not any(map(table.find, wanted)):
         raise UserError(f"{table.name} has no header. Add one, or name its columns by place: column_1, column_2, ...")
-    table = _without_totals(_where(table.renamed(request.rename), request.where, main), request)
-    return Numbers(table, request.decimal, request.missing)
+    return table.renamed(request.rename)
+
+
+def opened(given: Given, request: Request, main: bool) -> Numbers:
+    """Other files than the `main` one need not have the columns of its --where."""
+    table = where(table_of(one_file(given), request, main), request.where, main)
+    return Numbers(without_totals(table, request), request.decimal, request.missing)

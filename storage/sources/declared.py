@@ -54,7 +54,7 @@ class Declared(Source):
         data, test = data if isinstance(data, tuple) else (data, None)
         own, given = request_of(kind, data, name=name, test=test, **options)
         dataset = OWN[kind].read_unnamed(own, replace(reading, given=given))
-        return [replace(dataset, request=replace(own, path="", test=""), origin=_origin(name))]
+        return [replace(dataset, request=replace(own, path="", more_paths=(), test=""), origin=_origin(name))]
 
 
 def source(kind: str, /, **options: Any) -> Callable[[Provider], Provider]:

@@ -41,7 +41,7 @@ class Reading:
     wanted: tuple[str, ...] = ()
     """The datasets of the study that it is for. There are none for an ingest that was asked for."""
     given: Mapping[str, Given] = field(default_factory=dict)
-    """What stands for the request's `path` and `test`, if either is a data frame."""
+    """What stands for the request's files, if any of them is a data frame."""
 
 
 class Source:

@@ -32,7 +32,7 @@ MIRRORS = (
 SENSORS = (2, 3, 4, 7, 8, 9, 11, 12, 13, 14, 15, 17, 20, 21)
 SHAPE = Shape(("setting_1", "setting_2", "setting_3", *(f"sensor_{number}" for number in SENSORS)), cap=125.0)
 CONVENTIONS = Conventions(
-    "cycles", rows_per_step=1, life=200.0, setting_ranges=(42.0, 0.84, 100.0), last_step_only=True
+    "cycles", rows_per_step=1, life=200.0, setting_ranges=(42.0, 0.84, 100.0), sensors_help=True, last_step_only=True
 )
 
 

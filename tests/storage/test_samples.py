@@ -115,3 +115,36 @@ def test_fleets(ingest, file, options, said):
 def test_refusals(ingest, file, options, message):
     with pytest.raises(UserError, match=message):
         ingest(file, options)
+
+
+@pytest.fixture
+def real_fleet(real_data, store):
+    def read(name, **options):
+        files = {"": name} | {option: options.pop(option) for option in ("events", "join") if option in options}
+        paths = {option: real_data / "samples" / "fleets" / f"{file}.csv.gz" for option, file in files.items()}
+        notes = rulloss.ingest("fleet", paths.pop(""), name="f", store=store.root, **options | paths).notes["f"]
+        return datasets.load(store, "f").rows, "\n".join(notes)
+
+    return read
+
+
+def test_the_batteries_need_no_unit_column(real_fleet):
+    _, notes = real_fleet("hnei_batteries", unit_from="reset", time="Cycle_Index", rul="RUL")
+    assert "14 units, 15,064 rows; 14 with a known failure" in notes
+
+
+def test_nasas_cells_fail_at_their_first_low_capacity(real_fleet):
+    options = {"unit": "battery_id", "time": "test_id", "where": "type=discharge", "failed": "Capacity<1.4"}
+    rows, notes = real_fleet("nasa_batteries", **options)
+    for said in ("16 of 34 units", "of 2,794 rows", "10 with a known failure, 8 censored", "uid (another id)"):
+        assert said in notes
+    failures = dict(rows.filter(target=0).select("unit", "time").rows())
+    assert [failures[cell] for cell in ("B0005", "B0006", "B0018")] == [448, 386, 236]
+
+
+def test_the_azure_tables_give_their_machines_lives(real_fleet):
+    beside = {"events": "azure_failures", "join": "azure_machines"}
+    rows, notes = real_fleet("azure_errors", unit="machineID", time="datetime", **beside)
+    for said in ("100 units", "of 3,919", "761 rows, 719 distinct failures, on 98 units", "inputs: age, errorid"):
+        assert said in notes
+    assert [name for name in rows.columns if "machine" in name] == []
