@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rulloss.data.fleet_folds import Fleet, FleetOptions, fleet_problem
+from rulloss.data.fleet_folds import Fleet, FleetFolds, FleetOptions
 from rulloss.data.fleet_recipe import causal_defaults, usual_stride
 from rulloss.data.sequences import Problem
 from rulloss.data.splitters import FOLDS, Deals, Items, given, unit_folds
@@ -32,7 +32,7 @@ def load(data: Path, subset: str, split: str) -> Fleet:
     lengths = np.unique(table[:, 0], return_counts=True)[1]
     lives = lengths + (np.loadtxt(find(data, f"RUL_{subset}")) if split == "test" else 0)
     values = table[:, [2, 3, 4, *(4 + sensor for sensor in CMAPSS_SENSORS)]].astype(np.float32)
-    return Fleet(values, table[:, 1] - 1, np.repeat(lives, lengths) - table[:, 1], lengths)
+    return Fleet(values, table[:, 1] - 1, np.repeat(lives, lengths) - table[:, 1], lengths, np.ones_like(lengths))
 
 
 def problem(data: Path, subset: str, folds: int = FOLDS) -> tuple[Problem, RunSpec, Scorer]:
@@ -51,4 +51,4 @@ def problem(data: Path, subset: str, folds: int = FOLDS) -> tuple[Problem, RunSp
         return float(np.sqrt(np.mean(errors**2, 1)).mean()), float(np.sqrt(np.mean(errors.mean(0) ** 2)))
 
     run = RunSpec(find_model("causal"), model, Recipe(**settings), find_loss("mse"), 0)
-    return fleet_problem(both, deals, replace(OPTIONS, stride=stride), {}), run, rmse
+    return FleetFolds.unanswered(both, deals, replace(OPTIONS, stride=stride), {}).problem(), run, rmse

@@ -30,7 +30,13 @@ class Kind:
 
 KINDS = {
     "fleet": Kind(True, ("split", "unit"), ("lead",), fleet.prepare_fleet, fleet.predict_fleet),
-    "series": Kind(False, ("unit",), ("holdout", "features"), series.prepare_series, series_forecasts.predict_series),
+    "series": Kind(
+        False,
+        ("unit",),
+        ("holdout", "features", "sensors", "cap"),
+        series.prepare_series,
+        series_forecasts.predict_series,
+    ),
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy import ndarray
@@ -13,9 +13,18 @@ from rulloss.parameters import Settings
 UNITS_PER_BATCH, USUAL_EPOCHS = 8, 40
 HELD_BYTES = 2**28
 """The most that a worker spends on holding all the folds of a run."""
-Apply = Callable[[int, ndarray, ndarray, bool], ndarray]
-"""A trained run: from a fold's number, inputs and the units' lengths to a prediction at each step, or if the flag is
-False, at each unit's last."""
+AUTO = "auto"
+LIVES = "lives"
+"""The scope of the metrics that need a fleet's whole lives."""
+Pilot = Callable[[list["Fold"], list[int], Settings], list[ndarray]]
+"""From folds, a seed for each and a recipe to what the default model under mse predicts for their test steps."""
+
+
+class Apply(Protocol):
+    def __call__(
+        self, fold: int, inputs: ndarray, lengths: ndarray, every_step: bool, anchor: ndarray | None = None, /
+    ) -> ndarray:
+        """One fit of a trained run: its prediction at each step, or else at each unit's last."""
 
 
 def starts_of(lengths: ndarray) -> ndarray:
@@ -67,6 +76,8 @@ class Fold:
     """All that was learnt from the training data to make the inputs. It is stored as JSON beside the weights."""
     scale: float
     """As a problem's, but from its own training data."""
+    decay: float = 1.0
+    """What the recipe's weight decay is multiplied by."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +96,8 @@ class Problem:
     dealt_by_seed: bool = False
     stride: int = 1
     """The one that its inputs were averaged for."""
+    choose: Callable[[int, Pilot], list[Fold]] | None = None
+    """If pilot fits decide how the folds are made, what makes all those of a deal. `make` then gives their shape."""
 
     def deal(self, seed: int) -> int:
         """Seeds with the same deal have the same folds."""
@@ -92,6 +105,9 @@ class Problem:
 
     def fold(self, index: int, seed: int = 0) -> Fold:
         return self.make(index, self.deal(seed))
+
+    def folds_of(self, deal: int, pilot: Pilot) -> list[Fold]:
+        return self.choose(deal, pilot) if self.choose else [self.make(index, deal) for index in range(self.folds)]
 
     @property
     def fits_at_once(self) -> bool:
@@ -147,11 +163,17 @@ class Answers:
     """For a series, the mean error of the seasonal naive forecast before each step's origin."""
     series: Any = None
     """If there are many, a column with each step's series."""
+    life: ndarray | None = None
+    """If units are repaired, a number for each step that changes with its life."""
 
     @cached_property
     def starts(self) -> ndarray:
         """Each unit's first step."""
         return np.flatnonzero(np.diff(self.unit, prepend=-1))
+
+    @cached_property
+    def life_starts(self) -> ndarray:
+        return self.starts if self.life is None else np.union1d(self.starts, np.flatnonzero(np.diff(self.life)) + 1)
 
     @cached_property
     def tenths(self) -> ndarray:
@@ -161,6 +183,39 @@ class Answers:
     @property
     def share(self) -> ndarray:
         return self.cells.share if self.cells else np.ones(len(self.names))
+
+
+@dataclass(frozen=True, eq=False)
+class Lives:
+    """Every step of a fleet's training units, each with the fit that did not train on it. Unfinished lives too."""
+
+    rows: ndarray
+    """As in `Answers`."""
+    age: ndarray
+    rul: ndarray
+    """Uncapped, and NaN in a life that has not ended."""
+    lengths: ndarray
+    entry: ndarray
+    """The age from which each life counts as in service."""
+    cell: ndarray
+    """Each life's index into `cells`."""
+    cells: Cells
+    cap: float
+
+    @cached_property
+    def ended(self) -> ndarray:
+        return np.isfinite(self.rul[np.cumsum(self.lengths) - 1])
+
+    @cached_property
+    def end(self) -> ndarray:
+        """Each life's age at its failure, or else at its last step."""
+        last = np.cumsum(self.lengths) - 1
+        return self.age[last] + np.nan_to_num(self.rul[last])
+
+    def lowest_so_far(self, prediction: ndarray) -> ndarray:
+        """It is all that a rule with a threshold needs, and takes little room."""
+        steps_down = np.repeat(np.arange(len(self.lengths)), self.lengths) * 2 * self.cap
+        return (np.minimum.accumulate(prediction - steps_down) + steps_down).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -174,6 +229,8 @@ class Preparing:
     folds: int = 1
     """As far as the data allows."""
     stride: int = 0
+    sensors: str = "history"
+    cap: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -202,10 +259,21 @@ class Prepared:
     constant_validation_rmse: float | None = None
     restore: Callable[[int, ndarray], ndarray] = lambda _, prediction: prediction
     """From a fit's number and its output to its prediction."""
+    lives: Callable[[int], Lives] | None = None
+    """For a seed, if the training units are a fleet's and are held out in turn."""
 
     @cached_property
     def fits_averaged(self) -> int:
         return int(np.bincount(np.concatenate(self.tested(0)))[self.answers.rows].max())
+
+    def over_lives(self, seed: int, by_fit: list[ndarray]) -> ndarray:
+        """For the steps of `lives`, the lowest prediction so far."""
+        if self.lives is None:
+            return np.empty(0, np.float32)
+        lives, places = self.lives(seed), np.concatenate(self.tested(seed))
+        by_place = np.empty(places.max() + 1)
+        by_place[places] = np.concatenate(by_fit)
+        return lives.lowest_so_far(self.problem.bounded(by_place[lives.rows]))
 
     def predictions(self, seed: int, by_fit: list[ndarray]) -> tuple[ndarray, ndarray]:
         """For the steps of `answers`, as the mean of the fits that predict each, and for those of `cv`."""

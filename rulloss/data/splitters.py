@@ -69,7 +69,7 @@ def splitter(function: SplitterFunction) -> SplitterFunction:
     return function
 
 
-def _dealt(labelled: ndarray) -> ndarray:
+def dealt(labelled: ndarray) -> ndarray:
     """A fixed shuffled rank for each unit, failed ones first, so that any even deal gives each part its failures."""
     return np.argsort(np.lexsort((np.random.default_rng(0).permutation(len(labelled)), ~labelled)))
 
@@ -84,7 +84,7 @@ def given(items: Items) -> Iterator[Split]:
 def unit_folds(items: Items) -> Iterator[Split]:
     """Folds of a fleet's training units, dealt afresh for each seed. Each fit is also scored on any test units."""
     units = items.of("train")
-    fold = _dealt(items.labelled[units]) % items.folds
+    fold = dealt(items.labelled[units]) % items.folds
     for index in range(items.folds):
         yield Split(units[fold != index], _NONE, np.append(units[fold == index], items.of("test")))
 
@@ -105,7 +105,7 @@ def with_holdout(split: Split, items: Items, share: float) -> Split:
     if len(split.validation) or not share:
         return split
     evenly_spread = np.diff(np.ceil(np.arange(len(split.train) + 1) * share - 1e-9)) > 0
-    held = evenly_spread[_dealt(items.labelled[split.train])]
+    held = evenly_spread[dealt(items.labelled[split.train])]
     return Split(split.train[~held], split.train[held], split.test)
 
 

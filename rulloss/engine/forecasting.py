@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from rulloss.data.dataset import SECONDS_IN, Dataset
+from rulloss.data.fleet import life_columns
 from rulloss.data.kinds import kind_of
 from rulloss.data.series_forecasts import Unforecast
 from rulloss.data.steps import as_stamps
@@ -21,7 +22,7 @@ from rulloss.study.plan import Plan
 ENDED_STEPS = 10
 
 
-def _one_life_each(rows: pl.DataFrame) -> pl.DataFrame:
+def _one_unit_each(rows: pl.DataFrame) -> pl.DataFrame:
     """A test file may number its units as the training file does."""
     return rows.filter(pl.col("split") == pl.col("split").first().over("unit"))
 
@@ -30,7 +31,7 @@ def _going_on(dataset: Dataset) -> pl.DataFrame:
     """The rows of the units in service, or of the series that have not ended."""
     rows, latest = dataset.rows, pl.col("time").filter(pl.col("target").is_not_null()).max()
     if kind_of(dataset).has_rul:
-        return _one_life_each(rows).filter(pl.col("target").count().over("unit") == 0)
+        return _one_unit_each(rows).filter(pl.col("target").count().over(life_columns(rows)) == 0)
     recent = latest - (dataset.shape.lead + ENDED_STEPS) * dataset.shape.step
     return rows.filter(pl.col("time").max().over("unit") >= recent) if "unit" in rows else rows
 
@@ -45,7 +46,7 @@ def _issued(store: Store, dataset: Dataset, name: str, run_id: str) -> pl.DataFr
     if (rows := _going_on(dataset)).is_empty():
         return parquet.frame("forecasts")
     model = from_run(store, run_id, [])
-    steps = model.for_rows(rows.drop("split", strict=False), name).drop("step", strict=False)
+    steps = model.for_rows(rows.drop("split", strict=False), name).drop("step", "life", strict=False)
     valid = as_stamps(pl.col("time")) if dataset.shape.dated else None
     return steps.with_columns(
         dataset=pl.lit(name), issued=studies.now(), valid=valid, cap=model.cap, run_id=pl.lit(run_id)
@@ -56,8 +57,8 @@ def _with_truth(dataset: Dataset, log: pl.DataFrame) -> pl.DataFrame:
     """A revised value replaces the truth, and one that has left the file stays."""
     rows, time = dataset.rows, pl.col("time")
     if kind_of(dataset).has_rul:
-        survived = (time.max().over("unit") - time) / SECONDS_IN[dataset.shape.time_unit]
-        known = _one_life_each(rows).select("unit", "time", value="target", survived=survived)
+        survived = (time.max().over(life_columns(rows)) - time) / SECONDS_IN[dataset.shape.time_unit]
+        known = _one_unit_each(rows).select("unit", "time", value="target", survived=survived)
         both = log.join(known, ["unit", "time"], "left", maintain_order="left")
         truth = pl.col("value").clip(0, "cap").fill_null(pl.when(pl.col("survived") >= pl.col("cap")).then("cap"))
     else:

@@ -9,6 +9,7 @@ from rulloss.engine.ingesting import Staged
 from rulloss.errors import Unavailable, UserError, unknown
 from rulloss.storage import datasets
 from rulloss.storage.doubts import Doubtful
+from rulloss.storage.readers.unit_files import paths_at
 from rulloss.storage.sources.source import SOURCES, Places, Reading, Source, providers
 from rulloss.storage.store import Damaged, Store
 from rulloss.study.definition import Study
@@ -39,7 +40,8 @@ def dataset_names(store: Store) -> list[str]:
 
 def _last_change(request: Request) -> int:
     """Of a user's own files, in nanoseconds."""
-    files = [Path(path) for path in (request.path, request.test) if path and request.name]
+    named = (request.path, *request.more_paths, request.test, request.events, request.join)
+    files = paths_at(Path(path) for path in named if path and request.name)
     return max((file.stat().st_mtime_ns for file in files if file.is_file()), default=0)
 
 

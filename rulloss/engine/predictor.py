@@ -15,7 +15,7 @@ import polars as pl
 from torch import Tensor
 
 from rulloss.data import fills, guard
-from rulloss.data.dataset import INPUT, Dataset
+from rulloss.data.dataset import INPUT, PATHS, Dataset
 from rulloss.data.guard import Seen
 from rulloss.data.kinds import kind_of
 from rulloss.data.steps import as_stamps
@@ -71,6 +71,10 @@ class Predictor:
     _lives: pl.DataFrame | None = None
     caution: str = ""
     """That a simple baseline beats it, if one does."""
+    threshold: float | None = None
+    """A unit is due when its prediction falls to this. It comes from a study with a cost rate."""
+    rule: str = ""
+    """That in words, with what it saves."""
     _stacks: dict[int, Stack] = field(default_factory=dict, init=False)
     _applying: ClassVar = threading.Lock()
     """A module is switched to evaluation while it predicts, and torch's random numbers belong to the process."""
@@ -93,7 +97,9 @@ class Predictor:
         model = f"The mean of {fits} fits of {about.model}" if fits > 1 else about.model
         return f"{model} trained on {self.dataset} with {self.loss}, seed {about.seed} (run {self.run_id})"
 
-    def _apply(self, fold: int, inputs: np.ndarray, lengths: np.ndarray, every_step: bool) -> np.ndarray:
+    def _apply(
+        self, fold: int, inputs: np.ndarray, lengths: np.ndarray, every_step: bool, anchor: np.ndarray | None = None
+    ) -> np.ndarray:
         about, weights = self._about, self._weights[fold]
         with self._applying:
             if fold not in self._stacks:
@@ -105,6 +111,8 @@ class Predictor:
             output = outputs_of(self._stacks[fold], inputs, lengths, every_step)
         scaled = weights["target.centre"].addcmul(output, weights["target.spread"])
         prediction = scaled.numpy().astype(np.float64) * about.scale
+        if anchor is not None:
+            prediction += anchor if every_step else anchor[np.cumsum(lengths) - 1]
         return prediction if about.cap is None else prediction.clip(0, about.cap)
 
     def predict(
@@ -120,10 +128,15 @@ class Predictor:
         missing: Any = (),
         sheet: Any = (),
         where: Any = (),
+        unit: str = "",
+        unit_from: str = "",
+        events: Any = None,
+        join: Any = None,
     ) -> pl.DataFrame:
         """Each unit's RUL at its last row, or a series' steps after its last value, with an interval at that level.
 
-        `data` is a data frame or a path, with the columns that the dataset was ingested with.
+        `data` is a data frame or a path, or a fleet's list of paths, in the form that the dataset was ingested in.
+        `events` and `join` are by default the files of that ingest.
         """
         if not 0 < level < 1:
             raise UserError(f"The level must be between 0 and 1, such as 0.9, not {level}.")
@@ -134,9 +147,17 @@ class Predictor:
         about, given, dataset = self._about, as_given(data), _dataset_of(self._about)
         named = {"rename": rename, "date_format": date_format, "decimal": decimal, "missing": missing}
         options = {name: accepted(name, v) for name, v in (named | {"sheet": sheet, "where": where}).items() if v}
+        of_fleets = {"unit": unit or None, "unit_from": unit_from or None, "events": events, "join": join}
+        for name, value in ((name, value) for name, value in of_fleets.items() if value is not None):
+            if dataset.request.kind != "fleet":
+                raise UserError(f"--{name.replace('_', '-')} is for a fleet of your own, which {dataset.name} is not.")
+            options[name] = accepted(name, value)
         inputs = about.preparations[-1]["layout"]["inputs"]
         rows = SOURCES[dataset.request.kind].new_records(given, dataset, inputs, options)
         steps = self.for_rows(rows, name_of(given), level, every_step).drop("expected")
+        steps = steps.select(pl.exclude("life", "failed"), "^life$", "^failed$")
+        if self.threshold is not None:
+            steps = steps.with_columns(due=pl.any_horizontal(pl.col("prediction") <= self.threshold, "^failed$"))
         return steps.with_columns(as_stamps(pl.col("time"))) if dataset.shape.dated else steps
 
     def for_rows(self, rows: pl.DataFrame, name: str, level: float = 0.9, every_step: bool = False) -> pl.DataFrame:
@@ -161,8 +182,9 @@ class Predictor:
         if target.exists() and not (target.is_dir() and (is_saved(target) or not any(target.iterdir()))):
             raise UserError(f"{target} holds something other than a saved model. Choose another folder.")
         described: dict[str, Any] = {**self._about.dataset, "source": ""}
-        described["request"] = {k: v for k, v in described["request"].items() if k not in ("path", "test")}
+        described["request"] = {k: v for k, v in described["request"].items() if k not in PATHS}
         about = {"format": SAVED_FORMAT, "run_id": self.run_id, "caution": self.caution}
+        about |= {"threshold": self.threshold, "rule": self.rule}
         about |= asdict(replace(self._about, dataset=described))
         try:
             target.mkdir(parents=True, exist_ok=True)
@@ -195,7 +217,8 @@ def from_folder(folder: Path) -> Predictor:
         raise UserError(f"{folder} was saved by a newer rulloss. Upgrade rulloss.")
     about, weights = RunFile.read(folder / _ABOUT), runs.read_weights(folder)
     model, held_out = _model_of(about, weights), parquet.read(folder / _HELD_OUT)
-    return Predictor(head.get("run_id", ""), about, model, weights, held_out, caution=head.get("caution", ""))
+    said = {name: head[name] for name in ("caution", "threshold", "rule") if name in head}
+    return Predictor(head.get("run_id", ""), about, model, weights, held_out, **said)
 
 
 def _completed(store: Store, about: RunFile) -> RunFile:
@@ -224,10 +247,17 @@ def from_run(store: Store, run_id: str, study_ids: list[str]) -> Predictor:
     held_out = held_out.sort("unit", "step") if about.dataset["request"].get("id") else held_out
     held_out = held_out.select("unit", "truth", "prediction")
     dataset, lives = _dataset_of(about), None
-    if guard.has_dated_lives(dataset) and (now := datasets.load_if_whole(store, dataset.name)):
-        lives = guard.lives_in(now) if guard.has_dated_lives(now) else None
+    has_files = dataset.shape.logged or dataset.request.join
+    if (guard.starts_on_record(dataset) or has_files) and (now := datasets.load_if_whole(store, dataset.name)):
+        lives = guard.lives_in(now) if guard.starts_on_record(dataset) and guard.starts_on_record(now) else None
+        if now.shape.logged == dataset.shape.logged:
+            # The same rows may have been ingested again from elsewhere, and that log is the one that goes on.
+            request = about.dataset["request"] | {name: getattr(now.request, name) for name in PATHS}
+            about = replace(about, dataset=about.dataset | {"request": request})
     caution = cautions.caution(store, run_id, study_ids)
-    return Predictor(run_id, about, _model_of(about, weights), weights, held_out, lives, caution)
+    # A later study of the same run need not have had a cost rate.
+    policy = studies.policy_of(store, run_id, store.study_ids() if study_ids else [])
+    return Predictor(run_id, about, _model_of(about, weights), weights, held_out, lives, caution, *policy)
 
 
 def _recommended(store: Store, dataset: str) -> Predictor | None:

@@ -12,7 +12,7 @@ from rulloss.data.columns import content_of
 from rulloss.data.dataset import Dataset
 from rulloss.data.guard import Seen, seen_in
 from rulloss.data.kinds import kind_of
-from rulloss.data.sequences import Prepared, Preparing
+from rulloss.data.sequences import LIVES, Prepared, Preparing
 from rulloss.definitions import Definition
 from rulloss.errors import UserError
 from rulloss.fingerprint import definition_digest, digest
@@ -240,6 +240,13 @@ class _Grid:
         for (group, label, _), run in self.runs.items():
             if group.prepared.answers.series is not None and not run.loss.definition.built_in:
                 notes.append(f"{label} sees each series of {group.dataset} rescaled to the size of the median one.")
+        if costs := [metric for metric in map(find_metric, self.study.metrics) if metric.scope == LIVES]:
+            notes += [
+                f"{costs[0].name} needs whole lives of units that are held out, so it is left out on {group.dataset} "
+                "where a run has one fit. Add --set folds=5."
+                for group in self.groups.values()
+                if group.prepared.problem.cap and not group.prepared.lives and not group.variant.stressed
+            ]
         if min(len(set(self.study.seeds_of(part))) for part in self.study.parts) < FEWEST_SEEDS:
             notes.append(f"A verdict needs at least {FEWEST_SEEDS} seeds, such as --seeds 0-4.")
         return list(dict.fromkeys(notes))
@@ -256,6 +263,7 @@ def _judged_metrics(study: Study, groups: Iterable[Group]) -> list[Metric]:
         if not any(each.applies_to(group.prepared.answers) and each.better != "neither" for each in metrics):
             raise UserError(
                 f"None of the study's metrics gives verdicts on {group.dataset}. Add one that does, such as rmse."
+                + " A cost rate needs a fleet, and --set folds=5." * any(each.scope == LIVES for each in metrics)
             )
     return metrics
 

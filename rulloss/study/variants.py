@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Annotated, Any, Literal
 
-from rulloss.data.sequences import Prepared, Preparing
+from rulloss.data.sequences import AUTO, Prepared, Preparing
 from rulloss.data.splitters import FOLDS, find_splitter
-from rulloss.errors import unknown
+from rulloss.errors import UserError, unknown
 from rulloss.models.model import Model, find_model
-from rulloss.parameters import Rule, Settings, Share, checked, parameters_of, spell_all
+from rulloss.parameters import NonNegative, Rule, Settings, Share, checked, parameters_of, spell_all
 from rulloss.study.definition import Part, Stress, Study
 from rulloss.training.recipe import Recipe, Zeroable
 
@@ -30,6 +30,8 @@ class Choices:
     holdout: Share = 0.0
     splitter: str = ""
     folds: FoldCount = 0
+    sensors: Literal["auto", "history", "level", "damped", "near_age", "none"] = "auto"
+    cap: NonNegative = 0.0
 
 
 @dataclass(frozen=True)
@@ -138,11 +140,14 @@ def choices_of(variant: Variant) -> Choices:
 
 
 def preparing_of(variant: Variant) -> Preparing:
-    """Only the default model is cheap enough for folds, and has a stride that suits it, without being asked."""
+    """Only the default model is cheap enough for folds, and has a stride and pilots, without being asked."""
     choices, causal = choices_of(variant), variant.model.name == Choices.model
     stride = int(_stated(variant).get("stride", 0 if causal else 1))
     folds = choices.folds or (FOLDS if causal and not variant.cell else 1)
-    return Preparing(variant.model.features, choices.holdout, choices.lead, choices.splitter, folds, stride)
+    features, sensors = variant.model.features, "history" if choices.sensors == AUTO and not causal else choices.sensors
+    if features == "raw" and sensors != "history":
+        raise UserError(f"{variant.model.name} reads the sensors as they are, so it can't have sensors={sensors}.")
+    return Preparing(features, choices.holdout, choices.lead, choices.splitter, folds, stride, sensors, choices.cap)
 
 
 def data_defaults(variant: Variant, prepared: Prepared) -> Settings:

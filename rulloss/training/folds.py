@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from rulloss.data.sequences import UNITS_PER_BATCH, Fold, Problem
-from rulloss.training.censoring import is_censored, pilot_labels
+from rulloss.training.pilots import is_censored, pilot_labels, pilot_predictions
 
 REMEMBERED_LABELS = 15
 Folds = dict[int, Fold]
@@ -59,6 +60,6 @@ def groups_of(problem: Problem, deal: int, device: str, between_epochs: Callable
                 yield group
                 group.clear()
             return
-        groups = _alike({index: problem.fold(index, deal) for index in range(problem.folds)})
+        groups = _alike(dict(enumerate(problem.folds_of(deal, partial(pilot_predictions, device, between_epochs)))))
         _latest[key] = [_labelled(problem, deal, group, device, between_epochs) for group in groups]
     yield from _latest[key]

@@ -46,8 +46,8 @@ def fit(jobs: list[Job], device: str, between_epochs: Callable[[], None]) -> lis
     stack = Stack([build(job.run, job.fold.train.inputs.shape[1], job.seed) for job in jobs], device, recipe.stride)
     feed, objective = Feed([job.fold.train for job in jobs], stack.batching, device), Objective(jobs, device)
     epochs = Epochs(jobs, stack.batching)
-    optimizer = AdamW(stack.weights, [job.run.recipe for job in jobs], recipe.epochs * epochs.steps)
-    jitter = Jitter(jobs, feed) if recipe.jitter else None
+    optimizer = AdamW(stack.weights, [job.recipe for job in jobs], recipe.epochs * epochs.steps)
+    jitter = Jitter(jobs, feed) if recipe.jitter and any(job.fold.train.steady[1] for job in jobs) else None
     second_task = getattr(stack.module, "with_second_task", None)
     average = stack.state.clone() if recipe.ema else stack.state
 
@@ -121,7 +121,9 @@ def _fits(
     by_fit = {name: torch.stack([epoch[name] for epoch in history], 1).cpu().numpy() for name in history[0]}
     finite = by_fit.pop("finite")
     tested = Feed([job.fold.test for job in jobs], stack.batching, stack.device)
-    predictions, targets = objective.prediction(stack.predict(tested)).cpu().numpy(), objective.targets.cpu().numpy()
+    anchors = anchors_of([job.fold.test for job in jobs], jobs, stack.device)
+    predictions = objective.prediction(stack.predict(tested), anchors).cpu().numpy()
+    targets = objective.targets.cpu().numpy()
     fits = []
     for index, job in enumerate(jobs):
         train, scale = job.fold.train, job.fold.scale

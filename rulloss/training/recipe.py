@@ -1,7 +1,7 @@
 """What a run is made of."""
 
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Annotated, Literal
 
@@ -97,3 +97,7 @@ class Job:
     run: RunSpec
     fold: Fold
     seed: int
+
+    @property
+    def recipe(self) -> Recipe:
+        return replace(self.run.recipe, weight_decay=self.run.recipe.weight_decay * self.fold.decay)

@@ -43,6 +43,8 @@ class RunResult:
     prediction: np.ndarray = field(default_factory=lambda: np.empty(0))
     cv_prediction: np.ndarray = field(default_factory=lambda: np.empty(0))
     """For the steps of the test set, and of all that is scored across folds. Workers know neither, and leave these."""
+    lowest: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """And this, which `Prepared.over_lives` gives."""
 
     @property
     def status(self) -> Status:

@@ -33,12 +33,15 @@ def test_each_seed_scores_every_training_unit_once_and_every_test_unit_by_each_f
     ready = prepared(replace(fleet, rows=rows, shape=replace(fleet.shape, inputs=("x",))))
     folds = [ready.problem.fold(index, seed) for index in range(5)]
     held = [sorted(set(fold.test.lengths) - {70, 71, 72, 73}) for fold in folds]
-    assert sorted(np.concatenate(held)) == list(range(50, 70, 2))
+    assert sorted(np.concatenate(held)) == list(range(50, 70))
     for fold, own in zip(folds, held, strict=True):
-        assert (len(own), len(fold.train.lengths), fold.test.lengths[-4:].tolist()) == (2, 16, [70, 71, 72, 73])
+        failed = [length for length in own if length % 2 == 0]
+        assert (len(failed), len(fold.train.lengths), fold.test.lengths[-4:].tolist()) == (2, 16, [70, 71, 72, 73])
         assert not set(fold.train.lengths) & set(fold.test.lengths)
         assert np.isnan(fold.test.target).all()
-    assert ready.cv(seed).names.tolist() == [str(n) for fold in folds for n in fold.test.lengths]
+    assert ready.cv(seed).names.tolist() == [
+        str(n) for fold in folds for n in fold.test.lengths if n % 2 == 0 or n >= 70
+    ]
     assert ready.cv(seed).names.tolist() != ready.cv(seed + 1).names.tolist()
 
 

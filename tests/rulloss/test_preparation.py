@@ -11,7 +11,7 @@ from scipy import stats
 from rulloss.data import simulation
 from rulloss.data.dataset import Conventions, Request
 from rulloss.data.fleet import FleetLayout, prepare_fleet, steps_of
-from rulloss.data.fleet_folds import Fleet, FleetOptions, find_regimes, fit_scaler, inputs_of
+from rulloss.data.fleet_folds import Fleet, FleetOptions, find_regimes, fit_scaler, inputs_of, median_life
 from rulloss.data.sequences import Preparing, positions_in
 from rulloss.data.series import prepare_series
 from rulloss.errors import UserError
@@ -131,7 +131,7 @@ def test_folds_and_holdouts_keep_units_whole_and_score_each_once():
 
 def test_inputs_are_drift_baseline_and_age():
     values = np.arange(40, dtype=np.float32)[:, None]
-    fleet = Fleet(values, np.arange(40.0), np.arange(40.0)[::-1], np.array([40]))
+    fleet = Fleet(values, np.arange(40.0), np.arange(40.0)[::-1], np.array([40]), np.ones(1, int))
     drift, baseline, age = inputs_of(fleet, fit_scaler(fleet, FleetOptions(20))).T
     assert baseline[[0, 2, 29, 39]] * values.std() + 19.5 == pytest.approx([0, 1, 14.5, 14.5], abs=1e-4)
     assert drift[[0, 2, 39]] * values.std() == pytest.approx([0, 1, 24.5], abs=1e-4)
@@ -140,7 +140,7 @@ def test_inputs_are_drift_baseline_and_age():
 
 def test_with_a_stride_each_drift_is_the_mean_of_that_many_steps_of_its_own_unit():
     values = np.random.default_rng(0).normal(size=(9, 1)).astype(np.float32)
-    fleet = Fleet(values, np.arange(9.0), np.arange(9.0)[::-1], np.array([5, 4]))
+    fleet = Fleet(values, np.arange(9.0), np.arange(9.0)[::-1], np.array([5, 4]), np.ones(2, int))
     plain, strided = (inputs_of(fleet, fit_scaler(fleet, FleetOptions(20, stride=each))) for each in (1, 3))
     for step, sources in {0: [0, 0, 0], 4: [2, 3, 4], 5: [5, 5, 5], 6: [5, 5, 6], 8: [6, 7, 8]}.items():
         assert strided[step, 0] == pytest.approx(plain[sources, 0].mean(), abs=1e-6)
@@ -164,9 +164,8 @@ def test_long_units_are_averaged_and_labelled_at_the_last_row_and_gaps_are_fille
 def test_the_median_life_is_kaplan_meiers():
     random = np.random.default_rng(0)
     lives, failed = random.gamma(9, 20, 200), random.random(200) < 0.6
-    fleet = Fleet(np.empty((200, 0)), lives, np.where(failed, 0, np.nan), np.ones(200, int))
     curve = stats.ecdf(stats.CensoredData.right_censored(lives, ~failed)).sf
-    assert fleet.median_life() == curve.quantiles[curve.probabilities <= 0.5][0]
+    assert median_life(0 * lives, lives, np.where(failed, 0, np.nan)) == curve.quantiles[curve.probabilities <= 0.5][0]
 
 
 @pytest.mark.parametrize("switching", [True, False])
@@ -176,7 +175,7 @@ def test_regimes_are_found_only_where_a_column_moves_the_others(switching):
     sensors = wear[:, None] + random.normal(0, 0.1, (1000, 4)) + switching * load[:, None]
     # A coarse sensor also has a few levels, and so has a load that moves nothing.
     values = np.column_stack([(4 * wear + random.normal(0, 0.3, 1000)).round(), load, sensors])
-    column, regimes = find_regimes(Fleet(values, wear, wear, lengths))
+    column, regimes = find_regimes(Fleet(values, wear, wear, lengths, np.ones_like(lengths)))
     assert (column, regimes) == ((1, [0, 10, 25]) if switching else (0, [0]))
 
 
