@@ -17,7 +17,9 @@ class Lstm(nn.Module):
         return self.exit(self.lstm(inputs)[0][:, -1]).squeeze(-1)
 
 
-@model(features="raw", recipes={"default": {"epochs": 10, "learning_rate": 0.003}})
+@model(
+    features="raw", recipes={"default": {"epochs": 8, "batch_size": 128, "learning_rate": 0.004, "weight_decay": 1.0}}
+)
 def lstm(n_inputs: int, *, width: Count = 64, layers: Count = 2, window: Count = 30) -> nn.Module:
     """An LSTM on sliding windows."""
     return Lstm(n_inputs, width, layers, window)
