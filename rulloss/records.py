@@ -59,6 +59,8 @@ SETTINGS: Columns = {
     "lead": ("BIGINT", "Steps ahead that a series is forecast."),
     "splitter": ("VARCHAR", "What deals the units or steps into fits: given, unit_folds, rolling_origins or your own."),
     "folds": ("BIGINT", "Fits in a run. With 1, verdicts use the test set alone; a fleet without one always has more."),
+    "sensors": ("VARCHAR", "How a fleet's model reads them: history, level, damped, near_age or none; or auto."),
+    "cap": ("DOUBLE", "The largest RUL that is predicted. Variants with different caps are not compared."),
     "stride": ("BIGINT", "An epoch reads every so many steps, and a fleet's inputs are means over as many."),
     "jitter": ("DOUBLE", "SD of the random shifts of a unit's baselines in each epoch, in SDs of the input."),
 }
@@ -156,6 +158,7 @@ class Trial(OfVariant):
     cause: Annotated[str | None, "What led up to that."] = None
     error: Annotated[str | None, "The last error of a failed run."] = None
     settings: Annotated[Mapping[str, Value | None], SETTINGS] = field(default_factory=dict)
+    fits_sensors: Annotated[list[str] | None, "With sensors=auto, what each fit chose."] = None
     loss_parameters: Annotated[str, "The values used, in the target's unit, as JSON."] = "{}"
     model_settings: Annotated[str, "The model's settings, as JSON."] = "{}"
     scores: Mapping[str, Score] = field(default_factory=dict)
@@ -236,6 +239,30 @@ class Baseline(OfVariant):
 
     baseline: Annotated[str, "constant, age, persistence, recurrence or ridge."]
     metrics: Annotated[Mapping[str, float], METRIC_COLUMNS]
+
+
+class Policy(OfVariant):
+    """One row per study, dataset, variant, cost rate and way of replacing units."""
+
+    metric: Annotated[str, "The cost rate, with its parameters."]
+    policy: Annotated[str, "prediction, or one that needs no model: run to failure, fixed age or perfect."]
+    loss: Annotated[str | None, "For a prediction, the loss of its model."] = None
+    threshold: Annotated[float, "The prediction or the age to replace at, by all lives. NULL to run to failure."]
+    cost_rate: Annotated[float, "Planned replacements' worth per unit of RUL, with thresholds chosen on other units."]
+    failed_share: Annotated[float, "Share of lives that ended in a failure all the same."]
+    saving: Annotated[float, "In per cent of the cost rate of the best fixed age."] = math.nan
+    low: Low = math.nan
+    high: High = math.nan
+    rule: Annotated[str | None, "The rule and its saving in words."] = None
+
+
+class CostPoint(OfVariant):
+    """Points on each loss's curve of the cost rate against the threshold."""
+
+    loss: LossLabel
+    metric: Annotated[str, "The cost rate, with its parameters."]
+    threshold: Annotated[float, "The prediction to replace at."]
+    cost_rate: Annotated[float, "Over all lives and seeds."]
 
 
 class Grade(OfVariant):
@@ -374,6 +401,8 @@ class Analysis:
     recommendations: list[Recommendation] = field(default_factory=list)
     pooled: list[Pooled] = field(default_factory=list)
     baselines: list[Baseline] = field(default_factory=list)
+    policies: list[Policy] = field(default_factory=list)
+    cost_curves: list[CostPoint] = field(default_factory=list)
     stability: list[Grade] = field(default_factory=list)
     stress_cells: list[StressCell] = field(default_factory=list)
     loss_shapes: list[ShapePoint] = field(default_factory=list)

@@ -10,8 +10,17 @@ def number(value: float | None, signed: bool = False) -> str:
         return "–"
     size, sign = abs(value), "+" if signed else ""
     if size and not 1e-3 <= size < 1e7:
-        return f"{value:{sign}.2g}"
-    return f"{value:{sign},.{0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 0.1 or not size else 3}f}"
+        return f"{value:{sign}.3g}"
+    if 0 < size < 0.1:
+        return f"{value:{sign}#.3g}"
+    return f"{value:{sign},.{0 if size >= 1000 else 1 if size >= 100 else 2}f}"
+
+
+def with_spread(mean: float, sd: float) -> str:
+    """To the same decimals, unless the SD would then read 0."""
+    decimals = len(number(mean).partition(".")[2])
+    alike = "e" not in number(mean) and 0.5 * 10**-decimals < sd < 1e7
+    return f"{number(mean)} ± {f'{sd:,.{decimals}f}' if alike else number(sd)}"
 
 
 def p_value(p: float) -> str:

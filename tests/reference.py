@@ -23,7 +23,7 @@ def table(columns, rows):
 
 
 def reference():
-    defaults = asdict(Recipe()) | asdict(Choices()) | dict.fromkeys(("lead", "splitter"), "the dataset's")
+    defaults = asdict(Recipe()) | asdict(Choices()) | dict.fromkeys(("lead", "splitter", "cap"), "the dataset's")
     defaults["folds"] = "5 for causal, else 1"
     tables = {what: listing(what, Store(DOCS / "none")) for what in ("losses", "metrics", "models", "studies")}
     tables["settings"] = (

@@ -37,6 +37,10 @@ class FinishedStudy:
         return self._found["pooled"]
 
     @property
+    def policies(self) -> pl.DataFrame:
+        return self._found["policies"]
+
+    @property
     def summary(self) -> pl.DataFrame:
         return self._found["summary"]
 

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from rulloss.data.sequences import Prepared
+from rulloss.data.sequences import LIVES, Prepared
 from rulloss.evaluation import (
     claims,
     comparisons,
     distribution,
+    policies,
     pooling,
     recommendations,
     remedies,
@@ -18,7 +19,7 @@ from rulloss.evaluation.results import Trials, compared_metrics, score_both, sto
 from rulloss.evaluation.shapes import shape_of
 from rulloss.evaluation.trials import Arms, finished, summary
 from rulloss.losses.loss import find_loss
-from rulloss.records import Analysis, Baseline, Comparison, StudyDataset
+from rulloss.records import CV, Analysis, Baseline, Comparison, StudyDataset
 from rulloss.scoring.metrics import METRICS, Metric, Score
 from rulloss.status import Scoring
 from rulloss.study.definition import Claim, published_claims
@@ -62,6 +63,13 @@ def _add_group(analysis: Analysis, plan: Plan, group: Group, arms: Arms) -> None
         distribution.lean(find_loss(loss), prepared, arms) for loss in arms if finished(arms[loss])
     )
     figures = {name: {column: score.value for column, score in scores.items()} for name, scores in simple.items()}
+    for metric in (each.name for each in _metrics(plan, group) if each.scope == LIVES):
+        worth = policies.worth(prepared, arms, metric)
+        analysis.policies += group.placed(worth.policies)
+        analysis.cost_curves += group.placed(worth.curves)
+        rates = {each.policy: each.cost_rate for each in worth.policies}
+        for name, policy in policies.AS_BASELINES.items():
+            figures[name][CV + metric] = rates[policy]
     remedy = partial(remedies.command, plan, group, arms)
     choice = recommendations.Choice(arms, baseline, _metrics(plan, group), compared, scoring, figures, no_skill, remedy)
     analysis.recommendations += group.placed(recommendations.recommend_all(choice))

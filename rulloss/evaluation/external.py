@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rulloss.data.sequences import Answers
+from rulloss.data.sequences import LIVES, Answers
 from rulloss.errors import UserError, unknown
 from rulloss.evaluation import comparisons, recommendations
 from rulloss.evaluation.trials import Arms, summary
@@ -72,7 +72,9 @@ def metric_for(name: str, answers: Answers) -> Metric:
         raise UserError("skill_persistence needs --lead.")
     if name in METRICS:
         raise unknown(f"metric for a {answers.scopes[0]}'s predictions", name, usable)
-    return find_metric(name)
+    if (metric := find_metric(name)).scope == LIVES:
+        raise UserError(f"{metric.name} needs whole lives across folds, so it is only for `rulloss run`.")
+    return metric
 
 
 def analyse(table: Any, baseline: str, metrics: Sequence[str], margin: float, series: bool, scale: float) -> Analysis:

@@ -10,7 +10,7 @@ from rulloss.data.sequences import Cells
 from rulloss.evaluation.trials import Arm, finished
 from rulloss.records import CV
 from rulloss.scoring import inference
-from rulloss.scoring.inference import FEWEST_HEAVY_UNITS, Estimate
+from rulloss.scoring.inference import FEWEST_HEAVY_UNITS, UNSEEN_UNIT, Estimate
 from rulloss.scoring.spread import unit_parts
 from rulloss.status import Scoring
 
@@ -23,6 +23,7 @@ class Paired:
     """For each seed; none on a test set."""
     neighbours: bool
     heavy_tailed: bool = False
+    least_error: float = 0.0
 
     @property
     def units(self) -> int:
@@ -35,7 +36,9 @@ class Paired:
     def estimate(self, matrix: ndarray, factor: float = 1.0) -> Estimate:
         """Of `factor` times a sum or difference of its matrices."""
         heaviest = max(unit_parts(each, self.cells).max() for each in self.matrices) if self.heavy_tailed else 0.0
-        return inference.estimate(factor * matrix, self.neighbours, self.cells, factor * heaviest)
+        # The sample may lack a unit that is heavier still, and the losses may differ there by all that it adds.
+        least_error = max(UNSEEN_UNIT * heaviest, self.least_error)
+        return inference.estimate(factor * matrix, self.neighbours, self.cells, factor * least_error)
 
     def difference(self) -> Estimate:
         """The first arm less the second."""
@@ -75,9 +78,13 @@ def paired(
     seeds, column = seeds_of(arms), column_of(metric, scoring)
     if not seeds or any(column not in arm[seed].scores for arm in arms for seed in seeds):
         return None
-    cells = [each for seed in seeds if scoring == Scoring.CROSS and (each := arms[0][seed].cells)]
+    first = [arms[0][seed] for seed in seeds]
+    cells = [
+        each for trial in first if scoring == Scoring.CROSS and (each := trial.scores[column].cells or trial.cells)
+    ]
     matrices = [np.stack([arm[seed].scores[column].units for seed in seeds]) for arm in arms]
-    return Paired(matrices, cells, neighbours, heavy_tailed)
+    least_error = float(np.mean([arms[-1][seed].scores[column].least_error for seed in seeds]))
+    return Paired(matrices, cells, neighbours, heavy_tailed, least_error)
 
 
 def too_few_for_a_tail(units: int, scoring: Scoring) -> str:

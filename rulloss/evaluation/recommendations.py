@@ -139,7 +139,7 @@ def _winning_baseline(choice: Choice, metric: Metric) -> tuple[str | None, str]:
     sign = 1 if metric.better == "lower" else -1
     for scoring in dict.fromkeys([choice.scoring, Scoring.TEST]):
         best = next(iter(_ranked(choice, metric, scoring).values()), math.nan)
-        simple = {name: figures[column_of(metric.name, scoring)] for name, figures in choice.simple.items()}
+        simple = {name: own.get(column_of(metric.name, scoring), math.nan) for name, own in choice.simple.items()}
         if winners := [name for name in simple if sign * simple[name] < sign * best]:
             winner = min(winners, key=lambda name: sign * simple[name])
             where = "" if scoring == choice.scoring else " on the test set"

@@ -1,12 +1,12 @@
 """Scoring one run."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from rulloss.data.sequences import Answers, Prepared
+from rulloss.data.sequences import LIVES, Answers, Prepared
 from rulloss.evaluation import courses
 from rulloss.evaluation.trials import Arms
 from rulloss.parameters import Settings, Value, spell
@@ -28,7 +28,7 @@ def compared_metrics(plan: Plan) -> dict[str, Metric]:
 
 def score_all(answers: Answers, prediction: np.ndarray, extra: dict[str, Metric]) -> dict[str, Score]:
     with np.errstate(all="ignore"):
-        metrics = (METRICS | extra).values()
+        metrics = [each for each in (METRICS | extra).values() if each.scope != LIVES]
         return {each.name: each.function(answers, prediction) for each in metrics if each.applies_to(answers)}
 
 
@@ -38,6 +38,14 @@ def score_both(
     """On the test set and, under names that start with cv_, across folds."""
     across = score_all(prepared.cv(seed), predictions[1], extra) if prepared.cv else {}
     return score_all(prepared.answers, predictions[0], extra) | {CV + name: score for name, score in across.items()}
+
+
+def score_lives(prepared: Prepared, seed: int, lowest: np.ndarray, metrics: Iterable[Metric]) -> dict[str, Score]:
+    """They exist only across folds."""
+    if not (prepared.lives and (own := [each for each in metrics if each.scope == LIVES])):
+        return {}
+    lives = prepared.lives(seed)
+    return {CV + each.name: each.function(lives, lowest) for each in own}
 
 
 def stored_values(scores: Mapping[str, Score]) -> dict[str, float]:
@@ -54,14 +62,16 @@ def _settings(group: Group, result: RunResult) -> dict[str, Value | None]:
     settings: dict[str, Value | None] = {k: v for k, v in group.settings.items() if k not in group.model_settings}
     if result.fits:
         settings["learning_rate"] = float(np.median([fit.learning_rate for fit in result.fits]))
-    return settings | {"lead": group.settings["lead"] or None}
+    of_fleets = {} if group.prepared.problem.cap else {"cap": None, "sensors": None}
+    return settings | {"lead": group.settings["lead"] or None} | of_fleets
 
 
 def arranged(planned: Planned, result: RunResult) -> RunResult:
     """A worker's result, with its fits' predictions put in the order of the answers."""
-    test, cv = planned.group.prepared.predictions(planned.run.seed, [fit.prediction for fit in result.fits])
+    prepared, seed, by_fit = planned.group.prepared, planned.run.seed, [fit.prediction for fit in result.fits]
+    test, cv = prepared.predictions(seed, by_fit)
     bare = [replace(fit, prediction=np.empty(0)) for fit in result.fits]
-    return replace(result, fits=bare, prediction=test, cv_prediction=cv)
+    return replace(result, fits=bare, prediction=test, cv_prediction=cv, lowest=prepared.over_lives(seed, by_fit))
 
 
 def trial_of(planned: Planned, result: RunResult, reused: bool, compared: dict[str, Metric]) -> Trial:
@@ -70,6 +80,7 @@ def trial_of(planned: Planned, result: RunResult, reused: bool, compared: dict[s
     if status in (Status.OK, Status.COLLAPSED):
         epochs = [fit.epochs for fit in result.fits]
         every = score_both(group.prepared, run.seed, (result.prediction, result.cv_prediction), compared)
+        every |= score_lives(group.prepared, run.seed, result.lowest, compared.values())
         statistics = courses.statistics(epochs)
         figures |= stored_values(every) | statistics
         figures["validation_rmse"] = courses.kept_validation_rmse(epochs, run.recipe.keep)
@@ -93,6 +104,7 @@ def trial_of(planned: Planned, result: RunResult, reused: bool, compared: dict[s
         cause=cause,
         error=result.error or None,
         settings=_settings(group, result),
+        fits_sensors=[each["sensors"] for each in result.preparations] if group.prepared.problem.choose else None,
         loss_parameters=_as_json(run.loss.parameters(group.prepared.problem.scale)),
         model_settings=_as_json(group.model_settings),
         scores=scores,

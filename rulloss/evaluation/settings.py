@@ -8,7 +8,7 @@ from rulloss.records import Comparison
 from rulloss.scoring.metrics import Metric
 from rulloss.study.plan import Group
 
-NOT_COMPARED = ("lead", "splitter")
+NOT_COMPARED = ("lead", "splitter", "cap")
 """Their variants are scored on different targets."""
 
 

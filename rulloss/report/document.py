@@ -83,6 +83,8 @@ def document(found: Findings) -> Document:
 
     drawn = drawn_sections(found)
     sections = [Section(title, slug(title), tables=[tables.pooled(rows)]) for title, rows in pooled_sections(found)]
+    if found["recommendations"]["dataset"].n_unique() > 1:
+        sections.insert(0, Section("All datasets", slug("all"), tables=[tables.side_by_side(found)]))
     if len(live := found["live_errors"]):
         sections.insert(0, Section("Forecast log", slug("forecast log"), tables=[tables.live_errors(live)]))
     for dataset in found["summary"]["dataset"].unique(maintain_order=True):

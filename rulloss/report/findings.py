@@ -1,5 +1,6 @@
 """All that a report is made from. It is stored data alone, so a report can be written again at any time."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -7,7 +8,9 @@ import polars as pl
 from rulloss.records import StudyState
 from rulloss.scoring.events import EVENT_SCORES, event_title
 from rulloss.scoring.metrics import METRICS
+from rulloss.scoring.replacement import COST_RATE, cost_title
 from rulloss.status import Status
+from rulloss.wording import listed
 
 MAX_DRAWN_SECTIONS, MAX_DRAWN_SEEDS, MAX_DRAWN_BREAKS, MAX_POINTS = 12, 10, 6, 2000
 ACROSS_FOLDS = "single fits, on all that each did not train on (for a fleet, within 1.2 caps of failure)"
@@ -58,6 +61,8 @@ class Findings:
 def metric_title(name: str) -> str:
     if name.partition(":")[0] in EVENT_SCORES:
         return event_title(name)
+    if name.partition(":")[0] == COST_RATE:
+        return cost_title(name)
     return METRICS[name].title if name in METRICS else f"{name} cost"
 
 
@@ -71,11 +76,32 @@ def compared_sections(found: Findings) -> list[tuple[str, str]]:
     return [key for key in found.sections() if key in several] or found.sections()
 
 
+def _fallback(found: Findings) -> list[tuple[str, str]]:
+    """What the fits made of the sensors, unless all read them in full. It is the same for every loss."""
+    chosen = found["results"].drop_nulls("fits_sensors").unique("seed").sort("seed")
+    counts = Counter(name for names in chosen["fits_sensors"] for name in names)
+    if not counts.keys() - {"history"}:
+        return []
+    on_age, fits = counts["near_age"] + counts["none"], counts.total()
+    words = f"They help little: {on_age} of {fits} fits fall back on age. " if on_age > fits / 2 else ""
+    choices = listed([f"{name} ({count})" for name, count in counts.most_common()])
+    return [("Sensors", f"{words}Within its own training units, each fit chose how to read them: {choices}.")]
+
+
+def _points(found: Findings) -> list[tuple[str, str]]:
+    """For one dataset and variant. A cost rate is followed by the rule for the loss that it recommends."""
+    points = []
+    for metric, title, loss, words in found["recommendations"].select("metric", "title", "loss", "advice").rows():
+        rules = found["policies"].filter(pl.col("loss") == (loss or ""), metric=metric)["rule"]
+        points += [(title, words), *(("Rule", rule) for rule in rules)]
+    return points + _fallback(found)
+
+
 def advice(found: Findings) -> list[tuple[tuple[str, str], str, list[tuple[str, str]]]]:
     """For each section, its title and the recommendation for each metric."""
     sections = []
     for dataset, variant in compared_sections(found):
-        points = found["recommendations"].filter(dataset=dataset, variant=variant).select("title", "advice").rows()
+        points = _points(found.of(dataset=dataset, variant=variant))
         if len(cells := found["stress_cells"].filter(dataset=dataset, variant=variant)):
             graded = found["stability"].filter(dataset=dataset, variant=cells["base_variant"][0])
             by_grade = {grade: graded.filter(grade=grade)["loss"] for grade in ("excellent", "good", "poor")}

@@ -9,7 +9,7 @@ from rulloss.records import CV
 from rulloss.report.findings import ACROSS_FOLDS, Findings, heading, metric_title
 from rulloss.scoring.metrics import BANDS, METRICS
 from rulloss.status import Scoring, Status
-from rulloss.wording import listed, number
+from rulloss.wording import listed, number, with_spread
 
 Row = dict[str, Any]
 """As Polars reads one from a view."""
@@ -34,15 +34,16 @@ def _runs(row: Row) -> str:
     return ", ".join(f"{row[status]} {status}" for status in Status if row[status])
 
 
-def _means(found: Findings, names: list[str], with_runs: bool, prefix: str = "") -> list[dict[str, str]]:
-    def cell(row: Row, name: str) -> str:
-        mean, sd = row[f"{prefix}{name}_mean"], row[f"{prefix}{name}_sd"]
-        return number(mean) + (f" ± {number(sd)}" if sd is not None else "")
+def _mean_and_sd(row: Row, name: str) -> str:
+    mean, sd = row.get(f"{name}_mean"), row.get(f"{name}_sd")
+    return number(mean) if mean is None or sd is None else with_spread(mean, sd)
 
+
+def _means(found: Findings, names: list[str], with_runs: bool, prefix: str = "") -> list[dict[str, str]]:
     titles = {name: METRICS[name].title if name in METRICS else name.replace("_", " ").capitalize() for name in names}
     own = [
         {"Loss": row["loss"]}
-        | {titles[name]: cell(row, name) for name in names}
+        | {titles[name]: _mean_and_sd(row, prefix + name) for name in names}
         | ({"Runs": _runs(row)} if with_runs else {})
         for row in found["summary"].iter_rows(named=True)
     ]
@@ -67,6 +68,52 @@ def _comparisons(rows: pl.DataFrame, first: dict[str, str]) -> list[dict[str, st
         }
         for row in rows.iter_rows(named=True)
     ]
+
+
+def _policies(rows: pl.DataFrame, unit: str, place: int) -> ReportTable:
+    perfect = rows.filter(policy="perfect")["cost_rate"][0]
+
+    def when(row: Row) -> str:
+        if row["threshold"] is None:
+            return "just before failure" if row["policy"] == "perfect" else "at failure"
+        return f"at {'a prediction' if row['loss'] else 'an age'} of {row['threshold']:g}"
+
+    shown = [
+        {
+            "Policy": row["loss"] or f"({row['policy']})",
+            "Replace": when(row),
+            "Cost rate": number(row["cost_rate"]),
+            "Over perfect": number(row["cost_rate"] and row["cost_rate"] / perfect),
+            "Lives that fail": f"{row['failed_share']:.1%}",
+            "Saving on a fixed age, % [95% interval]": _interval(row, "saving"),
+        }
+        for row in rows.iter_rows(named=True)
+    ]
+    caption = (
+        f"{metric_title(rows['metric'][0])}: all costs over all time in service, in {unit}. A planned replacement "
+        "costs 1. Each unit is scored with the threshold or age that is best on other units."
+    )
+    return ReportTable(f"policies-{place + 1}" if place else "policies", caption, shown, rows)
+
+
+def side_by_side(found: Findings) -> ReportTable:
+    """The figures that papers quote, with a column for each dataset and metric."""
+    keys, advised = ["dataset", "variant"], found["recommendations"]
+    summary = found["summary"].join(advised, keys, "semi", maintain_order="left")
+    pairs = [
+        pair for pair in advised.select("dataset", "metric").unique(maintain_order=True).rows() if pair[1] in METRICS
+    ]
+    pairs = pairs or [(dataset, "rmse") for dataset in advised["dataset"].unique(maintain_order=True)]
+    several, shown, figures = summary["variant"].n_unique() > 1, [], []
+    for (variant, loss), part in summary.group_by("variant", "loss", maintain_order=True):
+        by_dataset = {row["dataset"]: row for row in part.iter_rows(named=True)}
+        cells = {f"{d} {metric_title(m)}": _mean_and_sd(by_dataset.get(d, {}), m) for d, m in pairs}
+        shown.append(({"Variant": variant} if several else {}) | {"Loss": loss} | cells)
+        values = {f"{d} {m}_{s}": by_dataset.get(d, {}).get(f"{m}_{s}") for d, m in pairs for s in ("mean", "sd")}
+        figures.append({"variant": variant, "loss": loss} | values)
+    averaged = " Where a run has several fits, it is their mean that predicts." * (summary["fits_averaged"] > 1).any()
+    caption = f"Each dataset's test figures, in its own unit (mean ± SD over seeds).{averaged}"
+    return ReportTable("datasets", caption, shown, pl.DataFrame(figures, infer_schema_length=None))
 
 
 def of_variant(found: Findings) -> list[ReportTable]:
@@ -94,6 +141,9 @@ def of_variant(found: Findings) -> list[ReportTable]:
             compared,
             True,
         ),
+    ]
+    tables += [
+        _policies(part, found.unit, place) for place, part in enumerate(found["policies"].partition_by("metric"))
     ]
     for name, caption, names in (
         (

@@ -8,6 +8,7 @@ from rulloss.errors import unknown
 from rulloss.losses.loss import LOSSES, Loss, find_loss
 from rulloss.scoring.events import EVENT_SCORES, event_metric
 from rulloss.scoring.metrics import METRICS, Metric, Score, mean
+from rulloss.scoring.replacement import COST_RATE, cost_metric
 
 
 def _is_heavy_tailed(loss: Loss) -> bool:
@@ -28,8 +29,10 @@ def find_metric(name: str) -> Metric:
         return METRICS[name]
     if name.partition(":")[0] in EVENT_SCORES:
         return event_metric(name)
+    if name.partition(":")[0] == COST_RATE:
+        return cost_metric(name)
     if name.partition(":")[0] not in LOSSES:
-        raise unknown("metric", name, dict.fromkeys([*METRICS, *EVENT_SCORES, *LOSSES]))
+        raise unknown("metric", name, dict.fromkeys([*METRICS, *EVENT_SCORES, COST_RATE, *LOSSES]))
     loss = find_loss(name)
 
     def cost(answers: Answers, prediction: ndarray) -> Score:

@@ -53,11 +53,13 @@ class Estimate:
         return math.ceil(min(helpful, self.seeds_for(margin) or 1000))
 
 
-def estimate(matrix: ndarray, neighbours: bool = False, cells: Sequence[Cells] = (), heaviest: float = 0.0) -> Estimate:
+def estimate(
+    matrix: ndarray, neighbours: bool = False, cells: Sequence[Cells] = (), least_error: float = 0.0
+) -> Estimate:
     """Of the mean of a seeds × units matrix. One column tests over seeds alone.
 
     `neighbours` says that the units are consecutive blocks of a series. Across folds, the columns are cells.
-    `heaviest` is, for a heavy-tailed metric, the most that one unit adds to it.
+    `least_error` is a floor for the units' part of the standard error.
     """
     mean = float(matrix.mean())
     # A few counts that happen to tie show no spread, but are no proof: a sign test needs six.
@@ -66,8 +68,7 @@ def estimate(matrix: ndarray, neighbours: bool = False, cells: Sequence[Cells] =
         return Estimate(mean)
     size = float(np.abs(matrix).max()) or 1.0
     spread = spread_of(matrix / size, neighbours, cells).times(size)
-    # The sample may lack a unit that is heavier still, and the losses may differ there by all that it adds.
-    return Estimate.of(mean, spread.at_least((UNSEEN_UNIT * heaviest) ** 2))
+    return Estimate.of(mean, spread.at_least(least_error**2))
 
 
 def pooled(estimates: Sequence[Estimate]) -> Estimate:

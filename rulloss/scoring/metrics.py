@@ -1,13 +1,13 @@
 """Metrics. Each gives its value and every unit's part in it, which is what the comparison test needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from numpy import ndarray
 
-from rulloss.data.sequences import Answers
+from rulloss.data.sequences import Answers, Cells
 
 Better = Literal["lower", "higher", "neither"]
 RUN_STATISTICS = ("spikes", "epochs_to_converge", "bias_swing")
@@ -19,17 +19,22 @@ class Score:
     value: float
     units: ndarray
     """Jackknife pseudo-values: their mean is the value, and their spread over units is its uncertainty."""
+    cells: Cells | None = field(default=None, kw_only=True)
+    """What those are of, if not the cells of the run's other metrics."""
+    least_error: float = field(default=0.0, kw_only=True)
+    """A floor for the standard error of a difference in it."""
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
-    function: Callable[[Answers, ndarray], Score]
+    function: Callable[[Any, ndarray], Score]
+    """Of `Answers` and predictions; or in the scope `LIVES`, of `Lives` and the lowest prediction so far."""
     title: str
     description: str
     better: Better
     scope: str
-    """any, or one of the scopes that a dataset's answers can have: fleet, series or solar_wind."""
+    """any, or one of the scopes that a dataset's answers can have: fleet, lives, series or solar_wind."""
     in_target_unit: bool
     heavy_tailed: bool = False
     """It grows faster than the square of an error, so that one unit can outweigh all others."""
@@ -141,28 +146,26 @@ def _band(low: float, high: float) -> str:
 BANDS = {_band(low, high): (low, high) for low, high in ((0, 25), (25, 50), (50, 100), (100, np.inf))}
 
 
-def _last_steps(answers: Answers) -> ndarray:
-    return np.append(answers.starts[1:], len(answers.unit)) - 1
-
-
 @metric("Alpha-lambda accuracy", better="higher", scope="fleet")
 def alpha_lambda(answers: Answers, prediction: ndarray) -> Score:
     """Share of units predicted within 20% at the step where their RUL falls to half the cap."""
     past = answers.truth <= 62.5 * answers.scale
-    crossing = past & ~np.roll(past, 1) & (answers.unit == np.roll(answers.unit, 1))
+    crossing = past & ~np.roll(past, 1)
+    crossing[answers.life_starts] = False
     return mean(answers, np.abs(prediction - answers.truth) <= 0.2 * answers.truth, crossing)
 
 
 @metric("Prognostic horizon", better="higher", scope="fleet", unit=True)
 def prognostic_horizon(answers: Answers, prediction: ndarray) -> Score:
     """Mean RUL from which the error stays within a tenth of the cap, over units seen to a quarter of the cap."""
-    last = _last_steps(answers)
-    settled = np.append(0, last[:-1] + 1)
+    settled = answers.life_starts.copy()
+    last, unit = np.append(settled[1:], len(answers.unit)) - 1, answers.unit[settled]
     outside = np.flatnonzero(np.abs(prediction - answers.truth) > 12.5 * answers.scale)
-    np.maximum.at(settled, answers.unit[outside], outside + 1)
+    np.maximum.at(settled, np.searchsorted(last, outside), outside + 1)
     horizon = np.where(settled <= last, answers.truth[np.minimum(settled, last)], 0)
     seen = answers.truth[last] <= 31.25 * answers.scale
-    return from_sums(np.stack([seen, seen * horizon]) * answers.share, lambda n, total: total / n)
+    sums = np.stack([np.bincount(unit, each) for each in (seen, seen * horizon)])
+    return from_sums(sums * answers.share, lambda n, total: total / n)
 
 
 @metric("Correlation", better="higher", scope="series")
