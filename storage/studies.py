@@ -2,7 +2,7 @@
 
 import secrets
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -169,8 +169,19 @@ def policy_of(store: Store, run_id: str, study_ids: Sequence[str]) -> tuple[floa
     """The threshold and rule of the run's loss, for the first cost rate of the latest of these studies that has one."""
     for study_id in reversed(study_ids):
         with suppress(Damaged):
-            if len(policies := table(store, study_id, "policies")):
+            if _file(store, study_id, "policies").exists():
+                policies = table(store, study_id, "policies")
                 run = results(store, study_id).filter(run_id=run_id).select("dataset", "variant", "loss")
                 if len(own := policies.join(run, run.columns, maintain_order="left")):
                     return own.select("threshold", "rule").row(0)
     return None, ""
+
+
+def cost_rates_of(store: Store, datasets: Iterable[str]) -> list[str]:
+    """For each, the first of the latest study that had one for it."""
+    wanted, found = set(datasets), dict[str, str]()
+    for study_id in store.study_ids():
+        with suppress(Damaged):
+            if _file(store, study_id, "policies").exists():
+                found |= dict(table(store, study_id, "policies").select("dataset", "metric").reverse().rows())
+    return [metric for dataset, metric in found.items() if dataset in wanted]

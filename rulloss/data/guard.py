@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from rulloss.data.columns import categories_in
-from rulloss.data.dataset import INPUT, Dataset
+from rulloss.data.dataset import INPUT, SECONDS_IN, Dataset
 from rulloss.data.fleet import life_columns
 from rulloss.data.kinds import kind_of
 from rulloss.errors import UserError
@@ -27,6 +27,8 @@ class Seen:
     """For units whose clocks all start at one reading, the latest first time that still counts as that."""
     small: dict[str, float] = field(default_factory=dict)
     """For the columns of `ranges`, the size that three in four of their values exceed, zeros apart."""
+    latest_entry: float | None = None
+    """For units that are repaired, the highest age that still counts as a life's first row."""
 
 
 def _sizes(values: pl.Series) -> pl.Series:
@@ -46,6 +48,9 @@ def seen_in(dataset: Dataset) -> Seen:
     if kind.has_rul and not dataset.shape.dated and "age" not in rows:
         starts = rows.group_by(kind.unit_columns).agg(pl.col("time").min())["time"].to_numpy()
         latest_start = float(starts.max() + slack) if np.ptp(starts) <= slack else None
+    latest_entry = None
+    if "life" in rows and (entry := _entries(rows.filter(pl.col("life") > 1))["age"].max()) is not None:
+        latest_entry = float(entry) + slack / SECONDS_IN[dataset.shape.time_unit]  # type: ignore[arg-type]
     return Seen(
         {c.name: [c.min(), c.max()] for c in columns if c.dtype != pl.String},  # type: ignore[list-item]
         {c.name: categories_in(c).to_list() for c in columns if c.dtype == pl.String},
@@ -56,6 +61,7 @@ def seen_in(dataset: Dataset) -> Seen:
             for c in columns
             if c.dtype != pl.String
         },
+        latest_entry,
     )
 
 
@@ -91,6 +97,9 @@ def refuse_unlike(rows: pl.DataFrame, seen: Seen, dataset: Dataset, file: str) -
             )
     if seen.latest_start is not None:
         _refuse_late(_starts(rows).filter(pl.col("start") > seen.latest_start), file)
+    if seen.latest_entry is not None:
+        current = _entries(rows).unique("unit", keep="last", maintain_order=True)
+        _refuse_late(current.filter(pl.col("life") > 1, pl.col("age") > seen.latest_entry), file)
 
 
 def starts_on_record(dataset: Dataset) -> bool:
@@ -114,6 +123,10 @@ def refuse_cut_lives(rows: pl.DataFrame, lives: pl.DataFrame, step: float, file:
     within = (start > first + LATE_STEPS * step) & (start <= pl.col("end").fill_null(np.inf))
     both = _starts(rows).join(lives, "unit", maintain_order="left")
     _refuse_late(both.filter(within & ~(start == first).any().over("unit")), file)
+
+
+def _entries(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.group_by("unit", "life", maintain_order=True).agg(pl.col("age").first())
 
 
 def _starts(rows: pl.DataFrame) -> pl.DataFrame:

@@ -6,7 +6,7 @@ from rulloss.engine.gathering import gather
 from rulloss.engine.seams import Machines
 from rulloss.report.progress import opening
 from rulloss.report.terminal import WARNING
-from rulloss.storage import runs
+from rulloss.storage import runs, studies
 from rulloss.storage.sources.source import Places
 from rulloss.storage.store import Store
 from rulloss.study.definition import Study
@@ -22,7 +22,9 @@ class Order:
         device = machines.device()
         gathered = gather(study, store, places, study.may_simulate)
         self.staged, self.warnings, self.alerts = gathered.staged, gathered.warnings, gathered.alerts
-        self.plan = make_plan(gathered.study, gathered.datasets, device)
+        # A night's new model must have a threshold, if the one that it replaces had.
+        costs = studies.cost_rates_of(store, gathered.datasets) if study.refresh else []
+        self.plan = make_plan(gathered.study, gathered.datasets, device, costs)
         self.room, notes = machines.room_for(self.plan)
         self.plan.notes.extend(notes)
 

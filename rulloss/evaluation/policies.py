@@ -54,7 +54,7 @@ def _in_words(policy: Policy, fixed: Policy, unit: str, lead: float) -> str:
     other = "running to failure" if math.isnan(fixed.threshold) else "the best fixed age"
     change = f"{abs(policy.saving):.0f}% {'cheaper' if policy.saving >= 0 else 'dearer'} than {other}"
     if math.isnan(policy.low):
-        return f"{rule}: {change}."
+        return f"{rule}: {change}, which may be chance: an interval needs {FEWEST_SEEDS} seeds."
     doubt = ", which may be chance" if policy.low <= 0 <= policy.high else ""
     return f"{rule}: {change}{doubt} (95% interval of the saving: {policy.low:.0f}% to {policy.high:.0f}%)."
 

@@ -57,6 +57,8 @@ def _verdict_grid(found: "Findings") -> Iterator[RenderableType]:
     # A metric with a parameter has no column, so its baseline's figure is only here.
     bases = found["comparisons"].filter(factor="loss").select("baseline", "metric", "baseline_value").rows()
     cells |= {(loss, metric): Text(number(value)) for loss, metric, value in bases if value is not None}
+    rates = found["policies"].select("loss", "metric", "cost_rate").rows()
+    cells = {(loss, metric): Text(number(rate)) for loss, metric, rate in rates} | cells
     rows = [
         [
             mean["loss"],

@@ -15,8 +15,6 @@ COST_RATE = "cost_rate"
 ABOUT = "All costs over all time in service, if each unit is replaced `lead` after its prediction falls to a threshold."
 THRESHOLDS, AGES = 250, 1000
 """At most so many are tried."""
-KERNEL = 2.5
-"""Its width over Silverman's. That cost least on simulated fleets of 12 to 200 units, with failures of 3 to 50."""
 UNSEEN_FAILURES = 0.5
 """The standard error is at least what so many more failures would cost, since a sample may lack the unit that fails."""
 
@@ -101,14 +99,19 @@ def perfectly(lives: Lives) -> Outcomes:
     return Outcomes(failing.rules, failing.failed, failing.planned, failing.time, -failing.spare)
 
 
+def _scatter(edges: ndarray) -> float:
+    """Of the lowest third, as the scale of an exponential tail. The widest gaps may part kinds of unit."""
+    gaps = np.diff(np.sort(edges)[: max(5, len(edges) // 3) + 1])
+    kept = np.sort(gaps * np.arange(1, len(gaps) + 1))[: -max(1, len(gaps) // 5)]
+    return float(kept.mean()) if len(kept) else 0.0
+
+
 def _expected_cost(outcomes: Outcomes, ended: ndarray, chosen: ndarray, failure: float) -> ndarray:
     """For the chosen lives. The latest rule that happens to save them all would fail one of the next few units, so
     each life counts as failing by a logistic kernel around its own edge."""
     spare, failed = outcomes.spare[chosen & ended], outcomes.failed[chosen & ended] * 1.0
-    if len(edges := spare[np.isfinite(spare[:, -1]), -1]) > 1:
-        scatter = min(edges.std(ddof=1), np.subtract(*np.quantile(edges, [0.75, 0.25])) / 1.34 or np.inf)
-        if width := KERNEL * 0.9 * scatter * len(edges) ** -0.2 * math.sqrt(3) / math.pi:
-            failed = (1 - np.tanh(spare / width / 2)) / 2
+    if width := _scatter(spare[np.isfinite(spare[:, -1]), -1]):
+        failed = (1 - np.tanh(spare / width / 2)) / 2
     return len(failed) + (failure - 1) * failed.sum(0) + outcomes.planned[chosen & ~ended].sum(0)
 
 

@@ -252,8 +252,8 @@ class _Grid:
         return list(dict.fromkeys(notes))
 
 
-def _judged_metrics(study: Study, groups: Iterable[Group]) -> list[Metric]:
-    metrics = list({metric.name: metric for metric in map(find_metric, study.metrics)}.values())
+def _judged_metrics(study: Study, groups: Iterable[Group], more: Iterable[str]) -> list[Metric]:
+    metrics = list({metric.name: metric for metric in map(find_metric, (*study.metrics, *more))}.values())
     if study.metrics == Study.model_fields["metrics"].default and any(
         g.prepared.answers.series is not None for g in groups
     ):
@@ -268,7 +268,7 @@ def _judged_metrics(study: Study, groups: Iterable[Group]) -> list[Metric]:
     return metrics
 
 
-def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Plan:
+def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str, more_metrics: Iterable[str] = ()) -> Plan:
     """For a study that has passed `check_study`."""
     grid = _Grid(study, datasets)
     for part in study.parts:
@@ -276,7 +276,7 @@ def make_plan(study: Study, datasets: Mapping[str, Dataset], device: str) -> Pla
             grid.add(part, name)
     if not grid.runs:
         raise UserError(f"{grid.notes()[0]} Nothing is left to train.")
-    metrics = _judged_metrics(study, grid.groups.values())
+    metrics = _judged_metrics(study, grid.groups.values(), more_metrics)
     used = {
         name: UsedDataset(replace(each, rows=each.rows.clear()), content_of(each.rows), seen_in(each))
         for name, each in datasets.items()

@@ -1,16 +1,18 @@
 """How old each unit is at each row, where that is not simply the time since its first."""
 
+import re
+
 import polars as pl
 
 from rulloss.data.dataset import SECONDS_IN
 from rulloss.errors import UserError, option, unknown
-from rulloss.storage.readers.cells import key
+from rulloss.storage.readers.cells import Table, as_text, key
 from rulloss.storage.readers.failures import SAME_UNIT
 from rulloss.storage.readers.numbers import Numbers, is_mostly
-from rulloss.storage.readers.times import as_number, read_column
+from rulloss.storage.readers.times import DATE, as_number, read_column
 
 _UNITS = {name: size for name, size in SECONDS_IN.items() if name}
-_DATE = r"\d[-/. ]\w+[-/. ]+\d"
+_YEAR = r"^(19|20)\d\d(\.0)?$"
 
 
 def age_column(age: str) -> str:
@@ -18,11 +20,22 @@ def age_column(age: str) -> str:
     return age.partition("=")[0]
 
 
-def read_ages(numbers: Numbers, age: str, date_format: str) -> pl.Series:
-    """Named `age` if the column holds ages, and `began` if it holds the dates of entering service."""
+def _named_unit(name: str) -> float:
+    return next((size for word, size in _UNITS.items() if word in re.split(r"[\W_]", key(name))), 0.0)
+
+
+def holds_dates(table: Table, age: str) -> bool:
+    cells = table.column(age_column(age))
+    return cells.dtype == pl.Datetime or is_mostly(cells.drop_nulls(), DATE)
+
+
+def read_ages(numbers: Numbers, age: str, date_format: str, dated: bool) -> pl.Series:
+    """Named `age` if the column holds ages, and `began` if it holds the dates or years of entering service."""
     cells = numbers.table.column(age_column(age))
-    if cells.dtype == pl.Datetime or is_mostly(cells.drop_nulls(), _DATE):
+    if holds_dates(numbers.table, age):
         return as_number(read_column(numbers, cells.name, date_format if "%" in date_format else "")).alias("began")
+    if dated and age == age_column(age) and not _named_unit(age) and as_text(cells).str.contains(_YEAR).all():
+        return as_number(pl.select(pl.datetime(numbers.of(cells.name), 1, 1)).to_series()).alias("began")
     return numbers.of(cells.name).alias("age")
 
 
@@ -39,16 +52,16 @@ def time_per_age(rows: pl.DataFrame, age: str, clocked: bool, file: str) -> floa
     passed, risen = moves.filter(pl.col("age") >= 0).sum().row(0)
     if (moves["age"] < 0).sum() > (moves["age"] > 0).sum():
         raise UserError(f"{file}: '{name}' falls as time passes, so it is no age.")
-    if risen:
+    # An age in whole years ticks too seldom to be measured. Hours may be hours of use.
+    if risen and not (clocked and _named_unit(name) > SECONDS_IN["days"]):
         sizes = _UNITS.values() if clocked else [1.0]
         return next((size for size in sizes if abs(passed / risen / size - 1) < 0.05), passed / risen)
-    in_name = [size for word, size in _UNITS.items() if word in key(name).replace("(", "_").strip(")").split("_")]
-    if clocked and not in_name:
+    if clocked and not _named_unit(name):
         raise UserError(
             f"{file}: '{name}' does not count up, so its unit can't be told. Give that, as in "
             f"{option('age', f'{name}=years')}."
         )
-    return in_name[0] if clocked else 1.0
+    return _named_unit(name) if clocked else 1.0
 
 
 def with_ages(rows: pl.DataFrame, per_age: float, time_per_unit: float, file: str) -> pl.DataFrame:

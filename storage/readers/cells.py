@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import polars as pl
 
@@ -15,6 +16,7 @@ HEAD = 400
 NUMERIC = re.compile(r"[^A-Za-z\d]{0,5}\d[\d\s.,:/+\-eETZ]*\W*")
 
 
+@lru_cache(maxsize=4096)
 def key(name: str) -> str:
     """Column names match whatever their case, and whether blanks or underscores part their words."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
@@ -44,6 +46,8 @@ class Table:
     notes: tuple[str, ...] = ()
     files: tuple[tuple[str, int], ...] = ()
     """If it is made of several, each one's name and the place of its first row."""
+    joined: Mapping[str, str] = field(default_factory=dict)
+    """The file of each column that came from a table of facts."""
 
     def find(self, name: str) -> str | None:
         return next((column for column in self.cells.columns if key(column) == key(name)), None)
@@ -60,7 +64,7 @@ class Table:
         return f"{name}, data row {place - start + 1}"
 
     def cell(self, column: pl.Series, row: int) -> str:
-        return f"{self.row(row)}, column '{column.name}': '{str(column[row])[:60]}'"
+        return f"{self.joined.get(column.name) or self.row(row)}, column '{column.name}': '{str(column[row])[:60]}'"
 
     def filled(self, column: pl.Series) -> pl.Series:
         if column.has_nulls():
@@ -97,8 +101,12 @@ def named(cells: pl.DataFrame, names: list[str], file: str) -> pl.DataFrame:
     return pl.DataFrame([column.alias(name) for column, name in zip(cells, names, strict=True)])
 
 
-def empty(name: str) -> UserError:
-    return UserError(f"{name} is empty: it has no rows of data.")
+class Empty(UserError):
+    pass
+
+
+def empty(name: str) -> Empty:
+    return Empty(f"{name} is empty: it has no rows of data.")
 
 
 def check_size(name: str, rows: int, columns: int, advice: str = "Leave some out.") -> None:
@@ -125,7 +133,8 @@ def _same_forms(row: list[str], other: list[str]) -> bool:
 def _headed(cells: pl.DataFrame, name: str, wanted: Iterable[str]) -> Table:
     """The header is the row that names a wanted column, or else the fullest above the numbers."""
     head = [[cell or "" for cell in row] for row in cells.head(HEAD).iter_rows()]
-    numbers = [sum(bool(NUMERIC.fullmatch(cell)) for cell in row) for row in head]
+    numeric = pl.Series([cell for row in head for cell in row]).str.contains(f"^(?:{NUMERIC.pattern})$")
+    numbers = numeric.to_numpy().reshape(len(head), -1).sum(1).tolist()
     usual = sorted(numbers)[len(numbers) // 2]
     keys = set(map(key, wanted)) - {""}
     header = next((i for i, row in enumerate(head[:50]) if keys & {key(c.removeprefix("# ")) for c in row}), None)

@@ -42,16 +42,18 @@ class Limit:
 
     def beyond(self, readings: pl.Series) -> pl.Series:
         """1 or 0, and null without a reading."""
-        return _SIGNS[self.sign](readings, self.value).cast(pl.Float64)
+        # In single precision, 1.4 is a little less than that.
+        at_it = readings.is_close(self.value, rel_tol=1e-7).fill_null(False)
+        return _SIGNS[self.sign](readings.set(at_it, self.value), self.value).cast(pl.Float64)
 
 
 def limit_of(failed: str, table: Table) -> Limit | None:
     """If that option is such as capacity<1.4, and no flag has that very name."""
-    if not (parts := re.fullmatch(r"([^=]*?)\s*([<>]=?)([^=]*)", failed)) or table.find(failed):
+    if not (parts := re.fullmatch(r"([^=]*?)\s*([<>]=?|=[<>](?=\s*[-+.\d]))([^=]*)", failed)) or table.find(failed):
         return None
     if not (number := re.fullmatch(r"\s*([-+]?\d*\.?\d+([eE][-+]?\d+)?)\s*", parts[3])):
-        raise UserError(f"A limit is one plain number, as in --failed '{parts[1]}{parts[2]}1.4', not '{parts[3]}'.")
-    return Limit(table.column(parts[1]).name, parts[2], float(number[1]))
+        raise UserError(f"A limit is a column, a sign and one plain number, such as 'capacity<1.4', not '{failed}'.")
+    return Limit(table.column(parts[1]).name, "".join(sorted(parts[2], key="<>=".index)), float(number[1]))
 
 
 def flag_column(failed: str) -> str:

@@ -1,6 +1,7 @@
 """A user's fleet: units that run towards failure."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from rulloss.data.splitters import FOLDS
 from rulloss.data.steps import Cadence, calendar_step, usual_gap
 from rulloss.errors import UserError, option
 from rulloss.storage.readers import failures, records
-from rulloss.storage.readers.ages import age_column, time_per_age, with_ages
+from rulloss.storage.readers.ages import age_column, holds_dates, time_per_age, with_ages
 from rulloss.storage.readers.cells import Table, key
 from rulloss.storage.readers.failures import SAME_UNIT
 from rulloss.storage.readers.files import Files, Given, checksum, name_of
@@ -79,10 +80,7 @@ def _read(numbers: Numbers, request: Request, events: Given | None, inputs: list
         rows, own_notes = with_lives(rows, log, time_type == pl.Datetime)
         checksums.append(log.checksum)
         if not rows["failure"].count():
-            raise UserError(
-                f"No failure in {log.name} is of a unit of {table.name}, such as '{rows['unit'][0]}', and at or after "
-                "its first row. Spell their ids and times alike."
-            )
+            raise UserError(f"No failure in {log.name} comes at or after the first row of its unit in {table.name}.")
     notes = [*table.notes, *notes, *own_notes]
     return _Units(table.name, checksum(*checksums), rows, time_type, merged, notes, key(limit.column) if limit else "")
 
@@ -114,7 +112,7 @@ def _median_life(rows: pl.DataFrame, time_per_unit: float) -> float:
 def _input_columns(table: Table, request: Request, logged: bool) -> list[str]:
     """The reading that has a limit is known in time. So is a machine's age, of which its current life tells nothing."""
     flag = failures.flag_column(request.failed) if logged or not failures.limit_of(request.failed, table) else ""
-    age = "" if logged else age_column(request.age)
+    age = "" if logged and request.age and not holds_dates(table, request.age) else age_column(request.age)
     return records.other_columns(table, [unit_column(request), *request.time, request.rul, flag, age, *request.exclude])
 
 
@@ -227,13 +225,14 @@ def read_fleet(request: Request, files: Files) -> Dataset:
     time_unit = _training_time_unit(train, request, step)
     inputs, input_notes = _chosen_inputs(train, request)
     if tested:
-        units["test"] = _test_units(tested, request, files.events, train, inputs)
+        events = files.test if isinstance(files.events, Path) and files.events == files.path else files.events
+        units["test"] = _test_units(tested, request, events, train, inputs)
         time_unit = _agreed_time_unit(time_unit, train, units["test"], request)
     per_unit, per_age = SECONDS_IN[time_unit], time_per_age(train.rows, request.age, train.clocked, train.file)
     shape = Shape(inputs, train.dated, step, time_unit, logged=files.events is not None, time_per_age=per_age)
     parts, notes = map(list, zip(*(_long(split, each, request, shape) for split, each in units.items()), strict=True))
     if tested:
-        refuse_shared_units(parts[0], parts[1], tested.table.name, per_unit)
+        refuse_shared_units(parts[0], parts[1], tested.table.name, per_unit, request.unit_from == "reset")
     # With the columns that are no inputs, since a counter of age can show up one that is a leak.
     alive = train.rows.with_columns(parts[0].select("^(target|age)$")).filter(pl.col("target").fill_null(0) >= 0)
     cap = _cap(alive, life := _median_life(alive, per_unit), request, train.file)

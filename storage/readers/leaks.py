@@ -141,16 +141,22 @@ def _adding_up(sample: pl.DataFrame, names: list[str]) -> list[str]:
     return [name for name, part in zip(names, parts.T, strict=True) if part.std() > 0.01 * changes[:, 0].std()]
 
 
-def refuse_shared_units(train: pl.DataFrame, test: pl.DataFrame, file: str, time_per_unit: float) -> None:
-    """Ids alone prove nothing, since many files number their units from 1. The same id and the same failure do."""
+def refuse_shared_units(
+    train: pl.DataFrame, test: pl.DataFrame, file: str, time_per_unit: float, numbered: bool
+) -> None:
+    """Ids alone prove nothing, since many files number their units from 1. The same id and the same failure do.
+
+    Units that ingest has `numbered` must also start with the same reading.
+    """
     if "life" in train and len(both := test.join(train.select("unit").unique(), "unit")):
         raise UserError(
             f"{file} holds the training unit '{both['unit'][0]}'. All lives of a unit belong on one side, so give it "
             "other units, or leave out --test."
         )
     failure = (pl.col("time") + pl.col("target") * time_per_unit).last().round_sig_figs(9)
-    ends = [rows.drop_nulls("target").group_by("unit").agg(failure=failure) for rows in (train, test)]
-    shared = ends[1].join(ends[0], ["unit", "failure"])
+    start = pl.col(train.columns[-1]).first()
+    ends = [rows.drop_nulls("target").group_by("unit").agg(failure=failure, start=start) for rows in (train, test)]
+    shared = ends[1].join(ends[0], ["unit", "failure", *["start"] * numbered], nulls_equal=True)
     if len(shared) > len(ends[1]) / 2 and shared["failure"].n_unique() > 1:
         raise UserError(
             f"{file} holds {len(shared)} of the training units, such as '{shared['unit'].sort()[0]}', so a model would "

@@ -147,6 +147,11 @@ class Numbers:
             return cells.set(known.is_null() & values.is_not_null(), None), known
         return cells, values
 
+    def if_numbers(self, name: str) -> pl.Series:
+        """Or else its cells as they are."""
+        cells, values = self._known(name)
+        return values.alias(name) if values.count() == cells.count() else self.table.column(name)
+
     def of(self, name: str) -> pl.Series:
         return self._checked(*self._known(name))
 

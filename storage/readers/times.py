@@ -16,6 +16,8 @@ _SERIAL_OF_1970, _LIKELY_SERIALS, _LIKELY_UNIX = 25_569, (32_874, 54_789), (3.15
 """A spreadsheet's days from 1990 to 2050, and Unix seconds from 1980."""
 _YEARS, _SAMPLE = (1700, 2099), 2000
 _ISO = "ISO 8601"
+DATE = r"\d[-/. ]\w+[-/. ]+\d|[A-Za-z]{3} \d\d?,? \d{4}"
+"""Roughly: enough to tell a column of dates from one of numbers or words."""
 Readings = dict[str, pl.Series]
 """By spelling, each with nulls where that does not fit."""
 
@@ -157,6 +159,9 @@ def read_column(numbers: Numbers, name: str, date_format: str = "") -> pl.Series
     cells = numbers.table.filled(numbers.table.column(name))
     if cells.dtype.is_temporal():
         return cells
+    if date_format in ("serial", "unix") and is_mostly(cells, DATE):
+        # It is meant for another file, such as a log of failures.
+        date_format = ""
     if date_format in ("serial", "unix", "number") or (not date_format and is_number(cells)):
         readings = _of_numbers(numbers, cells, date_format)
     elif date_format:

@@ -13,9 +13,10 @@ import polars as pl
 
 from rulloss.data.dataset import Request
 from rulloss.errors import UserError, option
-from rulloss.storage.readers.cells import Table, check_size, key
+from rulloss.storage.readers.cells import HEAD, Empty, Table, check_size, key
 from rulloss.storage.readers.delimited import engine
 from rulloss.storage.readers.files import File, Given, checksum, files_at, one_file
+from rulloss.storage.readers.numbers import Numbers
 from rulloss.storage.readers.selection import table_of, without_totals
 from rulloss.wording import counted, listed
 
@@ -44,8 +45,9 @@ def _found_at(path: Path) -> Iterable[Path]:
 def paths_at(paths: Iterable[Path], others: Collection[Path] = ()) -> list[Path]:
     """The files that these files, folders and patterns stand for now, but for those that have another use."""
     found, taken = {each for path in paths for each in _found_at(path)}, {each.resolve() for each in others}
-    if len(found) > 1 and taken:
-        found = {each for each in found if each.resolve() not in taken}
+    if taken:
+        # All of them are in the other's folder if that is the fleet's, and these are its test files.
+        found = {each for each in found if not taken & {each.resolve(), *each.resolve().parents}} or found
     return sorted(found, key=lambda path: [part.zfill(20) for part in re.split(r"(\d+)", str(path))])
 
 
@@ -100,7 +102,30 @@ def _alike(tables: list[Table], unused: Iterable[str]) -> list[pl.DataFrame]:
                 f"out with {option('exclude', ','.join(sorted(usual ^ own)))}."
             )
     names = {key(name): name for table in (*tables, model) for name in table.cells.columns}
-    return [table.cells.rename({name: names[key(name)] for name in table.cells.columns}) for table in tables]
+    frames = (table.cells for table in tables)
+    return [each if each.columns == model.cells.columns else each.rename(lambda n: names[key(n)]) for each in frames]
+
+
+def _with_own_numbers(tables: list[Table], request: Request) -> list[Table]:
+    """If only some files have decimal commas, each one's numbers are read before they are put together."""
+    has_commas = pl.any_horizontal(False, pl.col(pl.String).str.contains(r"^-?[\d.]*\d,\d+$")).any()
+    commas = [table.cells.head(HEAD).select(has_commas).item() for table in tables]
+    if len(set(commas)) == 1:
+        return tables
+
+    def parsed(table: Table, own_commas: bool) -> Table:
+        numbers = Numbers(table, request.decimal if own_commas else "", request.missing)
+        # Ids and dates may look like numbers.
+        times = [
+            name
+            for name in request.time
+            if not (own_commas and table.column(name).cast(pl.String).str.contains(",").any())
+        ]
+        text = set(map(key, (request.unit, UNIT_COLUMN, *times)))
+        names = [each.name for each in table.cells if each.dtype == pl.String and key(each.name) not in text]
+        return replace(table, cells=table.cells.with_columns(map(numbers.if_numbers, names)))
+
+    return list(map(parsed, tables, commas))
 
 
 def _as_one(tables: list[Table], request: Request) -> Table:
@@ -110,7 +135,7 @@ def _as_one(tables: list[Table], request: Request) -> Table:
     notes = Counter(note for table in tables for note in table.notes)
     return Table(
         counted(len(tables), "file"),
-        pl.concat(_alike(tables, request.exclude), how="diagonal_relaxed", rechunk=True),
+        pl.concat(_alike(_with_own_numbers(tables, request), request.exclude), how="diagonal_relaxed", rechunk=True),
         tables[0].has_header,
         checksum(*(table.name + table.checksum for table in tables)),
         pl.Series(np.concatenate([start + own for start, own in zip(starts, kept, strict=True)])),
@@ -121,13 +146,19 @@ def _as_one(tables: list[Table], request: Request) -> Table:
 
 def fleet_table(given: Given, request: Request, main: bool, others: Collection[Path] = ()) -> Table:
     """With `UNIT_COLUMN` if files or folders name the units. `others` are files in those folders that hold no rows."""
-    files, tables, rows = _files(given, others), [], 0
+    files, tables, rows, empty = _files(given, others), [], 0, list[str]()
     if not files:
         raise UserError(f"There is no table in {given}.")
     root = os.path.commonpath([Path(file.path).absolute() for file in files])
     with engine():
         for file in files:
-            table = without_totals(table_of(file, request, main), request)
+            try:
+                table = without_totals(table_of(file, request, main), request)
+            except Empty:
+                # A unit may have just started.
+                if len(empty := [*empty, file.name]) == len(files):
+                    raise
+                continue
             if len(files) > 1:
                 table = replace(table, name=os.path.relpath(file.path, root))
                 if not table.find(request.time[0]):
@@ -140,4 +171,6 @@ def fleet_table(given: Given, request: Request, main: bool, others: Collection[P
                 table = replace(table, cells=table.cells.with_columns(unit))
             check_size(f"{root}, up to {table.name},", rows := rows + len(table.cells), table.cells.width - 1)
             tables.append(table)
-    return _as_one(tables, request) if len(tables) > 1 else tables[0]
+    table = _as_one(tables, request) if len(tables) > 1 else tables[0]
+    left_out = [f"files left out: {len(empty):,} with no rows, such as {name}" for name in empty[:1]]
+    return replace(table, notes=(*table.notes, *left_out))

@@ -1,5 +1,6 @@
 """Which unit each of a fleet's rows is of, and the other tables that speak of those units."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,29 +15,24 @@ from rulloss.storage.readers.tables import read_table
 from rulloss.storage.readers.unit_files import UNIT_COLUMN
 from rulloss.wording import counted, listed
 
+_NAMES_UNITS = re.compile(r"unit|machine|asset|engine|device|equipment|serial|(^|_)id$")
 FEWEST_ROWS = 3
 """Of a usual unit that is told by its time starting again. With fewer, the rows are more likely out of order."""
 
 
 def _by_resets(table: Table, time: np.ndarray) -> pl.Series:
-    """Numbered from 1 in each file, so that a new file renames no unit."""
-    starts = np.array([start for _, start in table.files] or [0])
-    file = np.searchsorted(starts, np.arange(len(time)) if table.kept is None else table.kept, "right") - 1
-    new_file, change = np.diff(file, prepend=-1) != 0, np.diff(time, prepend=time[0])
+    change = np.diff(time, prepend=time[0])
     time, change = (-time, -change) if np.median(change) < 0 else (time, change)
-    new = new_file | (change < 0)
-    first = np.flatnonzero(new)
+    first = np.append(0, np.flatnonzero(change < 0))
     # A row that is merely out of order goes back a little way, and a new unit most of the way.
-    slips = np.flatnonzero(~new_file[first[1:]] & (-change[first[1:]] < (time[first[1:] - 1] - time[first[:-1]]) / 2))
+    slips = np.flatnonzero(-change[first[1:]] < (time[first[1:] - 1] - time[first[:-1]]) / 2)
     if len(slips) or np.median(np.diff(first, append=len(time))) < FEWEST_ROWS:
         row = first[1 + slips[0]] if len(slips) else first[:2][-1]
         raise UserError(
             f"{table.row(int(row))}: the time goes back, but not as if a new unit began. "
             "Put each unit's rows together and in order, or name their column with --unit."
         )
-    count = np.cumsum(new)
-    numbers = pl.Series(count - np.maximum.accumulate(count * new_file) + 1).cast(pl.String)
-    return pl.Series([name for name, _ in table.files]).gather(file) + " " + numbers if table.files else numbers
+    return pl.Series(1 + np.cumsum(change < 0)).cast(pl.String)
 
 
 def units_in(table: Table, request: Request, time: pl.Series) -> pl.Series:
@@ -47,22 +43,31 @@ def unit_column(request: Request) -> str:
     return request.unit or UNIT_COLUMN
 
 
+def _spelt_as(known: pl.Series, cells: pl.Series) -> pl.Series:
+    """A spreadsheet drops the zeros of 007."""
+    names, bare = as_names(cells), known.str.strip_chars_start("0")
+    if bare.n_unique() < len(known):
+        return names
+    matched = names.str.strip_chars_start("0").replace_strict(bare, known, default=None)
+    return matched.fill_null(names).alias(cells.name)
+
+
 def ids_of(other: Table, request: Request, units: pl.Series) -> pl.Series:
     """Another table's column of the fleet's ids: the one named as in the fleet, or else the one that holds most."""
-    known, named = units.unique(), other.find(request.unit)
-    columns = [as_names(other.cells[name]) for name in ([named] if named else other.cells.columns)]
+    known, names = units.unique(), other.cells.columns
+    if named := other.find(request.unit):
+        return other.filled(_spelt_as(known, other.cells[named]))
+    if known.str.contains(r"^\d+$").all():
+        # Any count or grade might hold such numbers.
+        names = [name for name in names if _NAMES_UNITS.search(key(name))] or names[:1]
+    columns = [_spelt_as(known, other.cells[name]) for name in names]
     shared = [each.unique().is_in(known.implode()).sum() for each in columns]
     best = [each for each, count in zip(columns, shared, strict=True) if count == max(shared)]
-    if max(shared) and len(best) > 1:
-        raise UserError(f"{other.name}: the units' ids could be in {listed([c.name for c in best])}. Keep one of them.")
-    if not max(shared) and not named:
+    if not max(shared):
         raise UserError(f"No column of {other.name} has the units' ids, such as '{units[0]}'. Spell them alike.")
-    ids = other.filled(best[0])
-    # A spreadsheet drops the zeros of 007.
-    bare = known.str.strip_chars_start("0")
-    if bare.n_unique() < len(known):
-        return ids
-    return ids.str.strip_chars_start("0").replace_strict(bare, known, default=None).fill_null(ids).alias(ids.name)
+    if len(best) > 1:
+        raise UserError(f"{other.name}: the units' ids could be in {listed([c.name for c in best])}. Keep one of them.")
+    return other.filled(best[0])
 
 
 def with_facts(table: Table, given: Given, request: Request, strict: bool) -> Table:
@@ -94,4 +99,5 @@ def with_facts(table: Table, given: Given, request: Request, strict: bool) -> Ta
         cells=table.cells.hstack(own),
         checksum=checksum(table.checksum, facts.checksum),
         notes=(*table.notes, *notes),
+        joined=dict.fromkeys(own.columns, facts.name),
     )

@@ -1,7 +1,6 @@
 """From a fleet's files to its rows by unit and time. Ingest and `predict` read them alike."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -11,15 +10,17 @@ from rulloss.data.dataset import INPUT, Request
 from rulloss.errors import UserError
 from rulloss.storage.readers import lives
 from rulloss.storage.readers.ages import read_ages
+from rulloss.storage.readers.cells import Table
+from rulloss.storage.readers.failures import flags_of, limit_of
 from rulloss.storage.readers.files import Files, Given
 from rulloss.storage.readers.lives import NO_FAILURES, NO_LOG, Log
 from rulloss.storage.readers.numbers import Numbers
 from rulloss.storage.readers.repeats import shown, without_repeats
-from rulloss.storage.readers.selection import where
+from rulloss.storage.readers.selection import as_names, where
 from rulloss.storage.readers.time_parts import read_time
 from rulloss.storage.readers.times import as_number, refuse_midnight
 from rulloss.storage.readers.unit_files import fleet_table
-from rulloss.storage.readers.unit_ids import units_in, with_facts
+from rulloss.storage.readers.unit_ids import unit_column, units_in, with_facts
 
 
 def refuse_at_odds(request: Request, files: Files) -> None:
@@ -42,7 +43,25 @@ def opened_fleet(given: Given, files: Files, request: Request, main: bool, neede
         table = with_facts(table, files.join, request, strict=not needed)
     # A condition may be meant for the log, which checks for that.
     of_rows = [each for each in request.where if files.events is None or table.find(each.partition("=")[0])]
-    return Numbers(where(table, of_rows, main), request.decimal, request.missing)
+    chosen = where(table, of_rows, main)
+    if chosen is not table and request.failed and files.events is None and not needed:
+        _refuse_lost_failures(table, chosen, request)
+    return Numbers(chosen, request.decimal, request.missing)
+
+
+def _refuse_lost_failures(table: Table, chosen: Table, request: Request) -> None:
+    """A unit whose row of failure is left out would pass for one that is still running."""
+    if request.unit_from == "reset" or limit_of(request.failed, table):
+        return
+    units = [as_names(each.column(unit_column(request))) for each in (table, chosen)]
+    failed = [
+        set(own.filter(flags_of(each, request.failed) > 0)) for own, each in zip(units, (table, chosen), strict=True)
+    ]
+    if lost := (failed[0] - failed[1]) & set(units[1].unique()):
+        raise UserError(
+            f"{table.name}: --where leaves out the row on which unit '{min(lost)}' fails, but not its others. Choose "
+            "those rows too, or name the file as the log of failures as well, with --events."
+        )
 
 
 def _with_all_categories(rows: pl.DataFrame) -> pl.DataFrame:
@@ -61,7 +80,7 @@ def unit_rows(
     """With the type that the time had, and how many repeated rows were merged."""
     table, times = numbers.table, read_time(numbers, request.time, request.date_format)
     time = as_number(times).alias("time")
-    ages = [read_ages(numbers, request.age, request.date_format)] if request.age else []
+    ages = [read_ages(numbers, request.age, request.date_format, times.dtype == pl.Datetime)] if request.age else []
     rows = pl.DataFrame([units_in(table, request, time).alias("unit"), time, *ages, *columns])
     if "began" in rows and times.dtype != pl.Datetime:
         raise UserError(f"{table.name}: '{request.age}' holds dates, and the time does not, so no age follows from it.")
@@ -91,5 +110,4 @@ def unit_rows(
 def log_of(events: Given, numbers: Numbers, request: Request, rows: pl.DataFrame, time_type: pl.DataType) -> Log:
     if isinstance(events, Path) and events.name == NO_LOG and not events.exists():
         return NO_FAILURES
-    own = tuple(each for each in request.where if not numbers.table.find(each.partition("=")[0]))
-    return lives.read_log(events, replace(request, where=own), rows["unit"], time_type)
+    return lives.read_log(events, request, numbers.table, rows["unit"], time_type)

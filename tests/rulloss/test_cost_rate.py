@@ -13,7 +13,8 @@ from rulloss.evaluation.pairing import Paired
 from rulloss.scoring import replacement
 from rulloss.scoring.costs import find_metric
 from rulloss.storage import datasets, studies
-from tests.helpers import executed, fleet_table, plan_of, printed, query, small_fleet
+from tests.helpers import blocks, executed, fleet_table, plan_of, printed, query, small_fleet
+from tests.reference import DOCS
 
 
 def lives_of(ends, fits=None, failed=True, cap=10.0):
@@ -86,6 +87,11 @@ def test_a_unit_has_no_say_in_its_own_threshold():
     assert score.failed_share == 1 / 4
 
 
+def test_early_failures_beside_late_ones_do_not_blur_the_best_age():
+    lives = lives_of([30 + n % 5 for n in range(20)] + [75 + n % 10 for n in range(20)], np.arange(40) // 2 % 5)
+    assert replacement.priced(lives, replacement.by_age(lives), 10).value == pytest.approx(1 / 29.5, rel=0.1)
+
+
 def test_equally_good_models_seldom_differ_though_most_samples_lack_the_unit_that_fails():
     random, alarms, metric = np.random.default_rng(0), [], find_metric("cost_rate")
     for _ in range(80):
@@ -134,6 +140,9 @@ def test_a_study_gives_verdicts_and_a_rule_that_its_saved_model_follows(store, t
     [(value, verdict)] = query(store, f"SELECT DISTINCT value, verdict FROM comparisons WHERE metric = '{metric}'")
     assert (value, verdict is None) == (pytest.approx(rates["mae"]), False)
 
+    [documented] = (each for each in blocks(DOCS / "sql.md", "sql") if "FROM policies" in each)
+    assert [row[2] for row in query(store, documented)][::4] == ["perfect", "run to failure"]
+
     executed(store, dataset, **study | {"metrics": ["rmse"], "losses": ["mse"]})
     model, own = rulloss.load(rulloss.load("pumps", store=store.root).save(tmp_path / "m")), policies.row(0, named=True)
     assert own["saving"] == pytest.approx(100 * (1 - rates["mse"] / rates["fixed age"]))
@@ -148,3 +157,9 @@ def test_a_study_gives_verdicts_and_a_rule_that_its_saved_model_follows(store, t
     assert all(
         each in page for each in (words, "(run to failure)", "(fixed age)", "(perfect)", "cost-against-threshold")
     )
+
+
+def test_a_nights_new_model_has_a_threshold_too(store):
+    executed(store, small_fleet(), metrics=["cost_rate:failure=4"], settings={"epochs": 20})
+    night = executed(store, small_fleet(17), refresh=True, settings={"epochs": 20}).study_id
+    assert set(studies.table(store, night, "policies")["metric"]) == {"cost_rate:failure=4"}

@@ -176,7 +176,9 @@ def test_when_a_log_gives_only_days_no_row_of_such_a_day_trains(ingest):
 @pytest.mark.parametrize(
     ("log", "message"),
     [
-        (LOG.with_columns(PUMP + "x"), "No failure in"),
+        (LOG.with_columns(PUMP + "x"), "has none of the units"),
+        (LOG.with_columns(-HOUR), "No failure in"),
+        (dated(LOG).select("pump", date=HOUR, downtime=LOG["hour"]), "in 'date', must be numbers"),
         (LOG.select(id=PUMP + "x", hour=HOUR), "No column of the data frame has the units' ids"),
         (dated(LOG), "must be numbers"),
         (LOG.select("pump", start=HOUR, end=HOUR + 2), "could be in start and end"),
@@ -268,8 +270,11 @@ def test_predict_takes_the_same_forms_and_answers_for_the_current_life(ingest, s
         alone.predict(tmp_path / "units")
     assert alone.predict(tmp_path / "units", events=log).equals(now)
     assert alone.predict(current, unit="pump", events="none")["life"].max() == 1
-    with pytest.raises(UserError, match="start late"):
-        model.predict(current.filter(HOUR.rank().over("pump") > 8), unit="pump")
+    for each in (model, alone):
+        with pytest.raises(UserError, match="start late"):
+            each.predict(current.filter(HOUR.rank().over("pump") > 8), unit="pump", events=log)
+    with pytest.raises(UserError, match="--events none"):
+        model.predict(current.with_columns(PUMP.str.tail(1)), unit="pump", events=LOG.with_columns("P" + PUMP))
 
 
 def test_predict_marks_a_unit_that_has_crossed_its_limit_though_it_recovered(ingest, store):
@@ -286,3 +291,49 @@ def test_a_model_with_ages_takes_a_history_that_starts_at_any_age(ingest, store)
     young = PUMPS.filter(PUMP == "P-00", HOUR < 10).with_columns(old=HOUR)
     old = young.with_columns(HOUR + 500, old=HOUR + 45)
     assert model.predict(old)["prediction"][0] < model.predict(young)["prediction"][0]
+
+
+def test_a_unit_goes_on_from_one_file_into_the_next(ingest, tmp_path):
+    for place, part in enumerate(PUMPS.drop("pump").iter_slices(300)):
+        saved(part, tmp_path / "stream" / f"{place}.csv")
+    whole = ingest(PUMPS.drop("pump"), unit_from="reset")[0].rows
+    assert ingest(tmp_path / "stream", unit_from="reset")[0].rows.equals(whole)
+
+
+def test_each_file_has_its_own_decimal_mark_and_may_have_no_rows_yet(ingest, tmp_path):
+    table = PUMPS.with_columns(rpm=1100 + HOUR**2 % 97)
+    each_in_a_file(folder := tmp_path / "units", table)
+    german = table.filter(PUMP == "P-03").drop("pump").with_columns(rpm=pl.format("1.{}", pl.col("rpm") - 1000))
+    german.write_csv(folder / "P-03.csv", separator=";", decimal_comma=True)
+    saved(german.clear(), folder / "P-99.csv")
+    each_in_a_file(folder / "test", fleet_table(3, seed=1).with_columns("T" + PUMP, rpm=1100).drop("rul"))
+    dataset, notes = ingest(folder, unit_from="file", test=folder / "test")
+    assert dataset.rows.filter(split="train").equals(ingest(table, unit="pump")[0].rows)
+    assert "1 with no rows, such as P-99.csv" in notes
+
+
+def test_a_logs_clock_may_have_its_own_column_but_no_zone_of_its_own(ingest):
+    whole, log = ingest(dated(ROWS), unit="pump", events=dated(LOG))[0].rows, dated(LOG)
+    apart = log.select("pump", date=HOUR.dt.strftime("%F"), time=HOUR.dt.strftime("%H:%M"))
+    dataset, notes = ingest(dated(ROWS), unit="pump", events=apart)
+    assert (dataset.rows.equals(whole), "by its pump, date and time" in notes) == (True, True)
+    with pytest.raises(UserError, match="hours apart"):
+        ingest(dated(ROWS), unit="pump", events=log.with_columns(HOUR.dt.strftime("%FT%H:%M+09:00")))
+
+
+def test_a_grade_is_not_taken_for_a_numbered_units_id(ingest):
+    log = LOG.select(asset=PUMP, hour=HOUR, severity=HOUR % 3)
+    with pytest.raises(UserError, match="has the units' ids"):
+        ingest(ROWS.with_columns(PUMP.str.tail(1)), unit="pump", events=log)
+
+
+def test_where_may_not_take_away_a_units_failure(ingest):
+    table = fleet_table().with_columns(broke=pl.col("rul") == 0, stopped=(pl.col("rul") == 0) & (PUMP == "P-04"))
+    with pytest.raises(UserError, match="the row on which unit 'P-04' fails"):
+        ingest(table.drop("rul"), unit="pump", failed="broke", where="stopped=false")
+
+
+@pytest.mark.parametrize("column", [{"built": pl.lit(2020)}, {"age_years": 4 + (HOUR > 35).cast(int)}])
+def test_an_age_in_years_is_not_measured_by_its_one_tick(ingest, column):
+    dataset, _ = ingest(dated(PUMPS.with_columns(**column)), unit="pump", age=next(iter(column)), cap=30)
+    assert dataset.rows["age"][0] == pytest.approx(4 * 365.25 * 24, rel=1e-3)

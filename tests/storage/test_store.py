@@ -19,8 +19,8 @@ from tests.helpers import blocks, executed, old_store, plan_of, query, small_fle
 from tests.reference import DOCS
 
 ALL_QUERIES = blocks(DOCS / "sql.md", "sql")
-QUERIES = [sql for sql in ALL_QUERIES if "FROM pooled" not in sql]
-"""The old store has one dataset, and so no pool."""
+QUERIES = [sql for sql in ALL_QUERIES if "FROM pooled" not in sql and "FROM policies" not in sql]
+"""The old store has one dataset, and so no pool, and it has no cost rate."""
 
 
 @pytest.fixture(scope="module")
