@@ -11,6 +11,9 @@ from rulloss.errors import UserError, unknown
 
 Value = bool | int | float | str
 Settings = dict[str, Value]
+N_OUTPUTS = "n_outputs"
+_SUPPLIED = (N_OUTPUTS, "censored", "mask")
+"""The trainer gives these, so they are no settings."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,11 @@ class Parameter:
 @cache
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
     found = inspect.signature(function, eval_str=True).parameters.values()
-    return {p.name: Parameter(p.name, p.default, p.annotation) for p in found if p.default is not p.empty}
+    return {
+        p.name: Parameter(p.name, p.default, p.annotation)
+        for p in found
+        if p.default is not p.empty and p.name not in _SUPPLIED
+    }
 
 
 def checked(function: Callable[..., Any], given: Mapping[str, Value], owner: str) -> Settings:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rulloss.models.model import model
+from rulloss.models.model import exit_layer, model
 from rulloss.parameters import Count, Fraction, Positive, Settings
 
 HEADS = 8
@@ -39,7 +39,9 @@ REDUCED: Settings = PUBLISHED | {
 class Amnl(nn.Module):
     sizes: Tensor
 
-    def __init__(self, n_inputs: int, width: float, attention: bool, health_weight: float, window: int) -> None:
+    def __init__(
+        self, n_inputs: int, n_outputs: int, width: float, attention: bool, health_weight: float, window: int
+    ) -> None:
         super().__init__()
 
         def scaled(*published: int) -> list[int]:
@@ -56,7 +58,7 @@ class Amnl(nn.Module):
         self.trunk = nn.Sequential()
         for before, after in pairwise(trunk):
             self.trunk.extend([nn.Linear(before, after), nn.ReLU()])
-        self.rul_head, self.health_head = nn.Linear(trunk[-1], 1), nn.Linear(trunk[-1], 3)
+        self.rul_head, self.health_head = exit_layer(trunk[-1], n_outputs), nn.Linear(trunk[-1], 3)
         self.norm = nn.LayerNorm(2 * hidden)
         # Made last, so that the ablation without it starts from the same weights elsewhere.
         self.attention = nn.MultiheadAttention(2 * hidden, HEADS, batch_first=True) if attention else None
@@ -84,6 +86,7 @@ class Amnl(nn.Module):
 @model(features="raw", rul_only=True, recipes={"default": REDUCED, "published": PUBLISHED})
 def amnl(
     n_inputs: int,
+    n_outputs: int = 1,
     *,
     width: Positive = 1.0,
     attention: bool = True,
@@ -92,4 +95,4 @@ def amnl(
     window: Count = 30,
 ) -> nn.Module:
     """Convolutions, a bidirectional LSTM and attention on sliding windows, with a health class as a second task."""
-    return Amnl(n_inputs, width, attention, 1 - rul_weight if health else 0.0, window)
+    return Amnl(n_inputs, n_outputs, width, attention, 1 - rul_weight if health else 0.0, window)

@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 
 from rulloss.plugins.identity import is_library
+from rulloss.plugins.loading import running_own_code
 
 # cloudpickle has one list for the whole process of the modules that it sends whole.
 _ONE_AT_A_TIME = threading.Lock()
@@ -53,3 +54,8 @@ def pickled(value: object) -> bytes:
         except Exception:
             _ModulesByName(data := io.BytesIO()).dump(value)
     return data.getvalue()
+
+
+def check_pickles(own: object, culprit: str) -> None:
+    with running_own_code(f"{culprit} can't be sent to a worker, since pickling it"):
+        pickled(own)

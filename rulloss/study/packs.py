@@ -40,13 +40,14 @@ def estimate_seconds(prepared: Prepared, run: RunSpec, device: str) -> float:
     fold = problem.fold(problem.folds // 2)
     together = problem.folds if run.model.stackable and run.model.built_in and problem.fits_at_once else 1
     jobs = [Job(run, fold, run.seed)] * together
-    stack = Stack([build(run, fold.train.inputs.shape[1], run.seed) for _ in jobs], device, recipe.stride)
+    modules = [build(run, fold.train.inputs.shape[1], run.seed) for _ in jobs]
+    stack = Stack(modules, device, recipe.stride, run.loss.outputs)
     feed, epochs = Feed([fold.train] * together, stack.batching, device), Epochs(jobs, stack.batching)
     batches, times = next(epochs.on(device, one_shape=False)), []
     torch.set_num_threads(1)
     for rows in [batches[0]] * _TIMED_STEPS:
         started = time.perf_counter()
-        stack.gradient(stack(*feed.arguments(rows)).sum()).cpu()
+        stack.gradient(stack(*feed.arguments(rows)).sum())[0].cpu()
         times.append(time.perf_counter() - started)
     per_row = min(times) / stack.predicted_rows(batches[0]).numel()
     trained = sum(stack.predicted_rows(rows).shape[1] for rows in batches)
@@ -67,7 +68,11 @@ def _fitting(prepared: Prepared, run: RunSpec, losses: int, free_bytes: int) -> 
     """How many runs fit in a GPU's free memory, by a generous guess. The worker halves a pack that still does not."""
     problem, inputs = prepared.problem, prepared.n_inputs
     weights = sum(each.numel() for each in build(run, inputs, run.seed).parameters())
-    per_fit = 4 * (ROWS_PER_PREDICTION * (inputs + 16 * math.isqrt(weights)) + 32 * prepared.rows + 8 * weights)
+    per_fit = 4 * (
+        ROWS_PER_PREDICTION * (inputs + 16 * math.isqrt(weights))
+        + (30 + 2 * run.loss.outputs) * prepared.rows
+        + 8 * weights
+    )
     # Each seed may bring folds of its own, which the worker holds too.
     seeds = HOST_BYTES // problem.fold_bytes // (problem.folds if problem.fits_at_once else 1)
     most = min(MAX_PACK, seeds * losses) if problem.dealt_by_seed else MAX_PACK

@@ -18,10 +18,12 @@ from rulloss.errors import UserError
 from rulloss.fingerprint import definition_digest, digest
 from rulloss.losses.loss import Loss, find_loss
 from rulloss.parameters import Settings
-from rulloss.plugins.checks import check_loss, check_model
 from rulloss.plugins.identity import identity
 from rulloss.plugins.loading import load_plugins
+from rulloss.plugins.loss_checks import check_loss
+from rulloss.plugins.model_checks import check_model
 from rulloss.records import OfVariant
+from rulloss.scoring.calibration import fewest_observations
 from rulloss.scoring.costs import find_metric
 from rulloss.scoring.inference import FEWEST_SEEDS
 from rulloss.scoring.metrics import RUN_STATISTICS, Metric
@@ -56,6 +58,7 @@ class Group:
     recipe: Recipe
     settings: Settings
     """Every setting, as it was resolved."""
+    windowed: bool = False
 
     def placed(self, rows: Iterable[Placed]) -> list[Placed]:
         return [replace(row, dataset=self.dataset, variant=self.variant.name) for row in rows]
@@ -147,7 +150,19 @@ def _baseline(study: Study) -> str:
 def _code_of(definition: Definition) -> str:
     if definition.built_in:
         return definition_digest(definition.text, definition.name)
-    return identity(definition.function)
+    readers = [getattr(definition, name, None) for name in ("point", "quantile")]
+    return identity(
+        [definition.function, *readers] if any(each is not None for each in readers) else definition.function
+    )
+
+
+def _check_outputs(group: Group, run: RunSpec) -> str:
+    if not run.model.takes_outputs:
+        raise UserError(
+            f"{run.loss.label} needs {run.loss.outputs} outputs for each step, and the model {run.model.name} gives "
+            "one. Let it take n_outputs=1, give its last layer that many, and end with .squeeze(-1)."
+        )
+    return check_model(run.model, run.model_settings, group.prepared.n_inputs, run.loss.outputs)[1]
 
 
 def _with_ids(runs: list[tuple[Group, RunSpec]], device: str) -> list[Planned]:
@@ -156,10 +171,12 @@ def _with_ids(runs: list[tuple[Group, RunSpec]], device: str) -> list[Planned]:
         (group, label): check_loss(loss, group.prepared.problem.scale, group.prepared.training_targets)
         for (group, label), loss in losses.items()
     }
+    widths = {(group, run.loss.outputs): run for group, run in runs if run.loss.outputs > 1}
+    wider = {key: _check_outputs(key[0], run) for key, run in widths.items()}
     # After every trial, since one may change the values that a user's code holds, and workers get them as they are now.
     code_of, planned = cache(_code_of), []
     for group, run in runs:
-        model = digest(code_of(run.model), group.model_behaviour)
+        model = digest(code_of(run.model), wider.get((group, run.loss.outputs), group.model_behaviour))
         loss = digest(code_of(run.loss.definition), behaviour.get((group, run.loss.label)))
         planned.append(Planned.of(group, run, device, (model, loss)))
     return planned
@@ -197,11 +214,11 @@ class _Grid:
         defaults = data_defaults(variant, prepared)
         own = model_settings(variant, defaults)
         module, behaviour = check_model(variant.model, own, prepared.n_inputs)
-        recipe = recipe_of(variant, defaults, bool(getattr(module, "window", None)))
+        recipe = recipe_of(variant, defaults, windowed := bool(getattr(module, "window", None)))
         settings = (
             asdict(choices) | {"holdout": how.holdout, "lead": how.lead} | prepared.resolved | asdict(recipe) | own
         )
-        return Group(name, variant, prepared, own, behaviour, recipe, settings)
+        return Group(name, variant, prepared, own, behaviour, recipe, settings, windowed)
 
     def group(self, name: str, variant: Variant) -> Group:
         if (name, variant.name) not in self.groups:
@@ -221,6 +238,11 @@ class _Grid:
                 if loss.definition.rul_only and not kind.has_rul:
                     self.left_out[name][loss.label] = None
                     continue
+                if loss.definition.per_unit and group.windowed:
+                    raise UserError(
+                        f"{loss.label} is a loss on whole units, and {variant.model.name} trains on single windows. "
+                        "Use a model that predicts every step, such as causal."
+                    )
                 loss = _with_tails(loss, group.prepared)
                 if self.study.is_auto(part):
                     self.open_ended.add((group, loss.label, 0))
@@ -238,8 +260,19 @@ class _Grid:
             if not how.splitter and prepared.problem.folds < how.folds:
                 notes.append(f"{name} has enough data for {prepared.problem.folds} of the {how.folds} fits of a run.")
         for (group, label, _), run in self.runs.items():
-            if group.prepared.answers.series is not None and not run.loss.definition.built_in:
+            if group.prepared.answers.series is not None and not run.loss.definition.built_in and run.loss.outputs == 1:
                 notes.append(f"{label} sees each series of {group.dataset} rescaled to the size of the median one.")
+        if any(metric.calibrated for metric in map(find_metric, self.study.metrics)):
+            fleets = [each for each in self.groups.values() if not each.prepared.answers.neighbours]
+            units, needed = (
+                {each.dataset: len(each.prepared.answers.names) for each in fleets},
+                fewest_observations(0.9),
+            )
+            notes += [
+                f"{name} has {count} units to calibrate on, and a 90% interval needs {needed}. It may hold less."
+                for name, count in units.items()
+                if count < needed
+            ]
         if costs := [metric for metric in map(find_metric, self.study.metrics) if metric.scope == LIVES]:
             notes += [
                 f"{costs[0].name} needs whole lives of units that are held out, so it is left out on {group.dataset} "

@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 
 from rulloss.data.sequences import Sequences
+from rulloss.losses.loss import Loss, Made
+from rulloss.losses.readout import read
 from rulloss.models.model import Model
-from rulloss.parameters import Settings
+from rulloss.parameters import N_OUTPUTS, Settings
 from rulloss.training.feed import Feed
+from rulloss.training.loss_weights import own_of
 from rulloss.training.stack import Stack
 
 WITNESS_STEPS = 300
@@ -35,7 +38,7 @@ def restored(
 ) -> Stack:
     # What a model draws when it is built and does not train, such as a permutation, is not among its weights.
     torch.default_generator.manual_seed(seed)
-    stack = Stack([model.function(n_inputs, **settings)], "cpu", stride)
+    stack = Stack([model.function(n_inputs, **settings)], "cpu", stride, int(settings.get(N_OUTPUTS, 1)))
     stack.load(0, weights)
     return stack
 
@@ -56,4 +59,23 @@ def witness_of(
     # NumPy keeps the numbers of this generator the same in every version.
     inputs = np.random.RandomState(0).normal(size=shape).astype(np.float32)
     stack = restored(model, settings, seed, weights, shape[1])
-    return outputs_of(stack, inputs, np.array(shape[:1])).double().numpy().round(6).tolist()
+    return (
+        outputs_of(stack, inputs, np.array(shape[:1])).reshape(shape[0], -1).mean(1).double().numpy().round(6).tolist()
+    )
+
+
+@as_in_training()
+def restored_loss(loss: Loss, scale: float, weights: dict[str, Tensor]) -> Made:
+    """One of several outputs."""
+    made = loss.made(scale, scale * float(weights["target.spread"]))
+    if made.module is not None:
+        made.module.eval().load_state_dict(own_of(weights))
+    return made
+
+
+@as_in_training()
+def loss_witness_of(loss: Loss, weights: dict[str, Tensor]) -> list[float]:
+    """As `witness_of`, for how it reads its outputs."""
+    outputs = torch.as_tensor(np.random.RandomState(0).normal(size=(8, loss.outputs)), dtype=torch.float32)
+    found = read(restored_loss(loss, 1.0, weights), outputs, torch.zeros(1), torch.ones(1), None)
+    return found.flatten().double().numpy().round(6).tolist()

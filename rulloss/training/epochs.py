@@ -19,6 +19,7 @@ class Epochs:
         items = [batching.items(job.fold.train, self.recipe.windows_per_epoch) for job in self.jobs]
         self.steps = min(-(-max(items) // self.recipe.batch_size), *items)
         """In an epoch. The largest fold sets their number, and the others have smaller batches."""
+        self.most_items = -(-max(items) // self.steps)
 
     def _of(self, job: Job) -> Iterator[list[np.ndarray]]:
         random, of_run = np.random.default_rng([job.seed, 0]), np.random.default_rng([job.run.seed, 2])

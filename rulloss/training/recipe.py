@@ -11,7 +11,7 @@ import torch
 from rulloss.data.sequences import UNITS_PER_BATCH, USUAL_EPOCHS, Fold, Problem
 from rulloss.fingerprint import built_in_code_digest, digest, training_code_digest
 from rulloss.losses.loss import Loss
-from rulloss.models.model import Model
+from rulloss.models.model import Model, with_outputs
 from rulloss.parameters import Count, Limit, NonNegative, Positive, Rule, Settings, Share
 
 Zeroable = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
@@ -37,6 +37,7 @@ class Recipe:
     tune: Candidates = 1
     stride: Stride = 1
     jitter: NonNegative = 0.0
+    censoring: Literal["all", "cap", "none"] = "all"
 
 
 def _libraries() -> str:
@@ -70,8 +71,12 @@ class RunSpec:
     def id(self, problem: Problem, device: str, model_code: str, loss_code: str) -> str:
         """The codes are hashes of what the model and the loss compute."""
         model = [model_code, self.model_settings]
-        loss = [loss_code, self.loss.label, self.loss.parameters(problem.scale)]
+        loss = [loss_code, self.loss.label, self.loss.parameters(problem.scale), self.loss.form]
         return digest(problem.key, model, asdict(self.recipe), loss, self.seed, _trainer(), device)
+
+    @property
+    def built_with(self) -> Settings:
+        return with_outputs(self.model_settings, self.loss.outputs)
 
     @property
     def built_in(self) -> bool:
@@ -80,7 +85,7 @@ class RunSpec:
     @property
     def shape(self) -> str:
         """Runs of one shape and dataset can share a pack, each with its own values of the settings left out here."""
-        own = ("learning_rate", "weight_decay", "clip", "outliers", "outlier_sides")
+        own = ("learning_rate", "weight_decay", "clip", "outliers", "outlier_sides", "censoring")
         shared = {name: value for name, value in asdict(self.recipe).items() if name not in own}
         return digest(self.model.name, self.model_settings, shared)
 

@@ -6,18 +6,23 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from rulloss.data.sequences import Problem
 from rulloss.status import Status
-from rulloss.training.applying import WITNESS_STEPS, witness_of
+from rulloss.training.applying import WITNESS_STEPS, loss_witness_of, witness_of
 from rulloss.training.folds import Folds, groups_of
 from rulloss.training.loop import Fit, fit
+from rulloss.training.loss_weights import own_of
 from rulloss.training.recipe import Job, RunSpec, fit_seed
 
+if TYPE_CHECKING:
+    from rulloss.scoring.assessment import Uncertainty
+
+MOST_SHOWN = 16
 # torch's random numbers belong to the process, so two runs at once in one process would not be repeatable.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -39,12 +44,17 @@ class RunResult:
     candidates: list[Candidate] = field(default_factory=list)
     witness: list[float] = field(default_factory=list)
     """For a user's model, what the first fit gives for fixed inputs."""
+    loss_witness: list[float] = field(default_factory=list)
+    learnt: dict[str, Any] = field(default_factory=dict)
+    """The loss's own weights, if they are few, as the mean over the fits."""
     error: str = ""
     prediction: np.ndarray = field(default_factory=lambda: np.empty(0))
     cv_prediction: np.ndarray = field(default_factory=lambda: np.empty(0))
     """For the steps of the test set, and of all that is scored across folds. Workers know neither, and leave these."""
     lowest: np.ndarray = field(default_factory=lambda: np.empty(0))
     """And this, which `Prepared.over_lives` gives."""
+    uncertainty: "Uncertainty | None" = None
+    """And this, unless the run diverged."""
 
     @property
     def status(self) -> Status:
@@ -104,7 +114,8 @@ def _packs(runs: list[RunSpec], groups: list[Folds]) -> list[dict[tuple[int, int
     stacks = model.stackable and (model.built_in or len(runs) > 1)
     for place, (run, group) in enumerate(zip(runs, groups, strict=True)):
         for index, fold in group.items():
-            alike = (fold.train.inputs.shape[1], fold.validation is None, tuple(group)) if stacks else (place, index)
+            alike: object = (fold.train.inputs.shape[1], fold.validation is None, tuple(group), run.loss.form)
+            alike = alike if stacks else (place, index)
             packs[alike][place, index] = Job(run, fold, fit_seed(run.seed, index))
     return list(packs.values())
 
@@ -130,8 +141,13 @@ def _result(run: RunSpec, by_fold: list[_Tried], seconds: float) -> RunResult:
     witness = []
     if not run.model.built_in and kept[0].status == Status.OK:
         shape = min(WITNESS_STEPS, first.longest_unit), first.n_inputs
-        witness = witness_of(run.model, run.model_settings, run.seed, kept[0].weights, shape)
-    return RunResult(kept, seconds, [each.preparation for each in by_fold], candidates, witness)
+        witness = witness_of(run.model, run.built_with, run.seed, kept[0].weights, shape)
+    read_by_user = run.loss.outputs > 1 and not run.loss.definition.built_in and kept[0].status == Status.OK
+    of_loss = loss_witness_of(run.loss, kept[0].weights) if read_by_user else []
+    own = [own_of(each.weights) for each in kept]
+    few = [name for name, weights in own[0].items() if weights.numel() <= MOST_SHOWN]
+    learnt = {name: np.mean([each[name].numpy() for each in own], 0).tolist() for name in few}
+    return RunResult(kept, seconds, [each.preparation for each in by_fold], candidates, witness, of_loss, learnt)
 
 
 def _at_rate(run: RunSpec, factor: float) -> RunSpec:

@@ -22,10 +22,10 @@ CUDNN_STEPS = 65_535
 class Stack:
     """`state` holds each fit's trained weights, then its other floats, such as batch-norm statistics."""
 
-    def __init__(self, modules: list[nn.Module], device: str, stride: int = 1) -> None:
+    def __init__(self, modules: list[nn.Module], device: str, stride: int = 1, outputs: int = 1) -> None:
         self.module = modules[0].to(device)
         self.batching = Batching.of(self.module, stride)
-        self.device = device
+        self.device, self._per_step = device, (outputs,) if outputs > 1 else ()
         self.state = torch.stack(
             [torch.cat([t.detach().flatten().cpu() for t in _floats(m).values()]) for m in modules]
         )
@@ -55,36 +55,40 @@ class Stack:
             tensor.data = self._views[name][0]
 
     def __call__(self, *arguments: Tensor) -> Tensor:
-        """Each fit's outputs for its own batch, flattened. The arguments are a feed's."""
+        """Each fit's outputs for its own batch, as [fits, steps] or [fits, steps, outputs], from a feed's arguments."""
         inputs = arguments[0]
         if len(self) > 1:
             if type(self.module) is Causal:
                 return self.module.stacked(self._views, *arguments)
-            return vmap(partial(functional_call, self.module))(self._views, arguments).flatten(1)
+            return vmap(partial(functional_call, self.module))(self._views, arguments).reshape(
+                len(self), -1, *self._per_step
+            )
         if inputs.is_cuda:
             # A recurrent layer's flatten_parameters() moves its weights out of `state`.
             self._bind()
         too_long = inputs.is_cuda and inputs.shape[-2] > CUDNN_STEPS
         with torch.backends.cudnn.flags(enabled=False) if too_long else nullcontext():
-            return self.module(*(argument[0] for argument in arguments)).reshape(1, -1)
+            return self.module(*(argument[0] for argument in arguments)).reshape(1, -1, *self._per_step)
 
     def predicted_rows(self, rows: Tensor) -> Tensor:
         """The row that each output belongs to."""
         return (rows[..., -1] if self.batching.window else rows).flatten(1)
 
-    def gradient(self, loss: Tensor) -> Tensor:
-        parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
-        fits = len(self)
-        return torch.cat([part.reshape(fits, -1) for part in parts], 1)
+    def gradient(self, loss: Tensor, *others: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """By the weights, and by any other tensors."""
+        parts = torch.autograd.grad(loss, [*self._trained, *others], materialize_grads=True)
+        fits, count = len(self), len(self._trained)
+        return torch.cat([part.reshape(fits, -1) for part in parts[:count]], 1), parts[count:]
 
     @torch.no_grad()
     def predict(self, feed: Feed) -> Tensor:
-        """[fits, steps], laid out as `feed.padded` does."""
-        outputs = self.state.new_zeros(len(self), feed.longest + 1)
+        """Laid out as `feed.padded` does."""
+        outputs = self.state.new_zeros(len(self), feed.longest + 1, *self._per_step)
         self.module.eval()
         for rows in feed.in_order:
             predicted = self(*feed.arguments(rows)).to(outputs.dtype)
-            outputs.scatter_(1, self.predicted_rows(rows) % outputs.shape[1], predicted)
+            places = self.predicted_rows(rows) % outputs.shape[1]
+            outputs.scatter_(1, places[..., None].expand_as(predicted) if self._per_step else places, predicted)
         self.module.train()
         return outputs
 

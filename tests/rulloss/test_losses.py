@@ -7,7 +7,8 @@ from rulloss import losses
 from rulloss.errors import UserError
 from rulloss.losses.loss import LOSSES, find_loss
 
-ALL = list(LOSSES)
+ALL = [name for name, each in LOSSES.items() if each.outputs == 1 and not each.per_unit]
+"""The others are in test_distributions.py."""
 # The loss, its parameters, the prediction, the target, and the value worked out by hand.
 BY_HAND = [
     ("mse", {}, 13, 10, 9),

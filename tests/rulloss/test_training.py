@@ -18,8 +18,9 @@ from rulloss.training.batching import Batching
 from rulloss.training.feed import Feed
 from rulloss.training.health import against_constant, best_constant
 from rulloss.training.jitter import Jitter
+from rulloss.training.labels import with_outliers
 from rulloss.training.loop import build
-from rulloss.training.objective import Objective, with_outliers
+from rulloss.training.objective import Objective
 from rulloss.training.optimizer import AdamW
 from rulloss.training.recipe import Job, Recipe
 from rulloss.training.stack import Stack
@@ -140,7 +141,7 @@ def test_with_a_stride_an_epoch_holds_one_phase_of_each_unit_and_a_prediction_al
 
 def test_the_default_model_computes_its_formula_alone_and_stacked():
     torch.manual_seed(0)
-    modules, inputs, expected = [Causal(3, 4, 2), Causal(3, 4, 2)], torch.randn(2, 1, 9, 3), []
+    modules, inputs, expected = [Causal(3, 1, 4, 2), Causal(3, 1, 4, 2)], torch.randn(2, 1, 9, 3), []
     for module, [own] in zip(modules, inputs, strict=True):
         state = module.entry(own)
         for lag, block in zip((1, 2), module.blocks, strict=True):
@@ -202,13 +203,17 @@ def test_outliers_move_their_share_by_six_sd():
 
 def test_diagnostics_match_hand_calculations():
     run = replace(plan_of(small_fleet()).runs[0].run, loss=find_loss("tukey:cutoff=10"))
-    target = np.append(np.zeros(100), np.nan)
+    target = np.append(np.resize([-1.0, 1], 100), np.nan)
     data = Sequences(np.empty((101, 0)), target, np.array([101]))
     objective = Objective([Job(run, Fold(data, None, data, {}, 1.0), 0)], "cpu")
     # 79 errors of 1, one of 4, and 20 beyond the cutoff. The slope is d (1 - (d / 10)²)².
-    prediction = torch.tensor([[*[1.0] * 79, 4, *[20] * 20, 1e9]])
+    errors, labels = torch.tensor([[*[1.0] * 79, 4, *[20] * 20, 1e9, 0]]), objective.labels
+    output = (labels.target.nan_to_num() + errors).requires_grad_()
+    loss, count = objective(output, labels, None, 1)
+    pull, norms = torch.autograd.grad(loss, output)[0], torch.tensor([[0.5, 2, 9]])
+    taken = diagnostics.Taken(output, pull, loss[:, None], count[:, None], norms)
     got = diagnostics.of_epoch(
-        objective, prediction, objective.targets[:, :-1], torch.tensor([[0.5, 2, 9]]), torch.ones(1, 1)
+        taken, objective.rough_prediction(output, labels), labels.target, objective.scale, torch.ones(1, 1)
     )
     assert {name: value.item() for name, value in got.items() if name != "loss"} == pytest.approx(
         {
