@@ -33,4 +33,5 @@ bench: install
 	$(BIN)/python -m benchmarks.training $(DATA_FLAG)
 	$(BIN)/python -m benchmarks.small_fleets $(DATA_FLAG)
 	$(BIN)/python -m benchmarks.forecasting $(DATA_FLAG)
+	$(BIN)/python -m benchmarks.intervals $(DATA_FLAG)
 	$(BIN)/python -m benchmarks.system $(DATA_FLAG)

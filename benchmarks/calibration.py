@@ -1,6 +1,6 @@
-"""How often verdicts and prediction intervals are wrong.
+"""How often verdicts are wrong.
 
-    python -m benchmarks.calibration STORE [fitting] [checking] [parts] [tails] [resampled] [intervals]
+    python -m benchmarks.calibration STORE [fitting] [checking] [parts] [tails] [resampled]
 
 The store needs the study cmapss. The first three parts train for about an hour on two cores, and keep their runs in
 the folder STORE-replicates.
@@ -25,18 +25,17 @@ from rulloss.evaluation.pairing import Paired, paired
 from rulloss.evaluation.results import compared_metrics, trial_of
 from rulloss.evaluation.trials import Arms
 from rulloss.scoring.inference import ALPHA, FEWEST_HEAVY_UNITS, Estimate
-from rulloss.scoring.intervals import with_interval
 from rulloss.scoring.metrics import METRICS
 from rulloss.scoring.spread import of_sum
 from rulloss.status import Scoring
 from rulloss.storage import runs
-from rulloss.storage.catalog import connect, open_store
+from rulloss.storage.catalog import open_store
 from rulloss.storage.sources.source import Places
 from rulloss.storage.store import Store
 from rulloss.study.definition import load_study
 from rulloss.study.plan import make_plan
 
-DRAWS, SPLITS, PARTS, PARTITIONS = 400, 100, 4, 8
+DRAWS, PARTS, PARTITIONS = 400, 4, 8
 SIZES = {"fitting": (40, 10), "checking": (100, 12)}
 """Studies of each world, and their seeds."""
 
@@ -127,34 +126,9 @@ def resampled(store: Store) -> None:
         print(f"  {name}: " + ", ".join(f"{what} {rate:.1%}" for what, rate in rates.items()), flush=True)
 
 
-def coverage(held_out: pl.DataFrame, cap: float | None, series: bool, random: np.random.Generator) -> float:
-    """Calibrated on one half of the units and counted on the other. For a series, the earlier half calibrates."""
-    units, shares = held_out["unit"].unique(maintain_order=True).to_numpy(), []
-    for _ in range(1 if series else SPLITS):
-        half = pl.col("unit").is_in((units if series else random.permutation(units))[: len(units) // 2].tolist())
-        inside = (
-            with_interval(held_out.filter(~half), held_out.filter(half), 0.9, None if series else 0, cap)
-            .group_by("unit")
-            .agg(pl.col("truth").is_between("low", "high").mean())
-        )
-        shares.append(inside["truth"].mean())
-    return float(np.mean(shares))
-
-
-def intervals(store: Store) -> None:
-    print("Coverage of the 90% prediction interval, for mse with seed 0")
-    chosen = """SELECT max_by(run_id, study_id), dataset, kind, cap
-        FROM results JOIN study_datasets USING (study_id, dataset)
-        WHERE variant = 'default' AND loss = 'mse' AND seed = 0 GROUP BY ALL ORDER BY dataset"""
-    with connect(store) as database:
-        for run_id, dataset, kind, cap in database.sql(chosen).fetchall():
-            held_out = database.sql(f"FROM predictions WHERE run_id = '{run_id}' ORDER BY step").pl()
-            print(f"  {dataset}: {coverage(held_out, cap, kind == 'series', np.random.default_rng(0)):.1%}")
-
-
 def main() -> None:
     known = {family: partial(simulated, family) for family in SIZES}
-    known |= {each.__name__: each for each in (parts, tails, resampled, intervals)}
+    known |= {each.__name__: each for each in (parts, tails, resampled)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("store", type=Path)
     parser.add_argument("parts", nargs="*", default=list(known))

@@ -31,7 +31,7 @@ def first_seeds(arms: Arms, count: int) -> Arms:
 
 
 def metrics_of(arms: Arms) -> list[Metric]:
-    return [METRICS[name] for name in ("rmse", "mae", "nasa_score") if name in arms["mse"][0].scores]
+    return [METRICS[name] for name in ("rmse", "mae", "nasa_score", "crps") if name in arms["mse"][0].scores]
 
 
 def auto_seeds(arms: Arms, neighbours: bool) -> Arms:

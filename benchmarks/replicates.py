@@ -19,9 +19,10 @@ LOSSES = ["mse", "mae", "soft_asymmetric"]
 World = Callable[[int], Dataset]
 
 
-def study(dataset: Dataset, seeds: int, **settings: int) -> Arms:
+def study(dataset: Dataset, seeds: int, **settings: int | str) -> Arms:
     """With the default recipe and folds. A seed's runs train as one pack, which is a third faster."""
-    defined = Study(name="replicate", datasets=[dataset.name], losses=LOSSES, seeds=f"0-{seeds - 1}", settings=settings)
+    grid = {"datasets": [dataset.name], "losses": LOSSES, "seeds": f"0-{seeds - 1}", "settings": settings}
+    defined = Study.model_validate({"name": "replicate", "metrics": ["rmse", "mae", "nasa_score", "crps"]} | grid)
     plan, arms = make_plan(defined, {dataset.name: dataset}, "cpu"), {loss: {} for loss in LOSSES}
     for seed, same in groupby(sorted(plan.runs, key=lambda each: each.run.seed), lambda each: each.run.seed):
         pack = list(same)

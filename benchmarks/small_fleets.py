@@ -8,7 +8,6 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-import lightgbm
 import numpy as np
 
 from rulloss.data.dataset import Dataset
@@ -32,7 +31,15 @@ FLEETS = {
 }
 
 
+def dataset_of(name: str, data: Path) -> Dataset:
+    request, _ = request_of("fleet", data / "samples" / "fleets" / f"{name}.csv.gz", name="b", **FLEETS[name])
+    with tempfile.TemporaryDirectory() as store:
+        return read_source(request, Reading(Store(Path(store))))[0]
+
+
 def _boosted(inputs: np.ndarray, target: np.ndarray, new: np.ndarray) -> np.ndarray:
+    import lightgbm
+
     return lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(inputs, target)).predict(new)
 
 
@@ -77,13 +84,10 @@ def measure(dataset: Dataset) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    folder = parser.parse_args().data / "samples" / "fleets"
-    for name, options in FLEETS.items():
-        request, _ = request_of("fleet", folder / f"{name}.csv.gz", name="b", **options)
-        with tempfile.TemporaryDirectory() as store:
-            [dataset] = read_source(request, Reading(Store(Path(store))))
+    data = parser.parse_args().data
+    for name in FLEETS:
         print(name, flush=True)
-        measure(dataset)
+        measure(dataset_of(name, data))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,10 @@ _HOME = Path(__file__).parent
 # Python 3.11 raises a SystemError if two threads build syntax trees at once.
 _PARSING = threading.Lock()
 # `causal` under `mse` is the pilot that labels censored units, whatever a run's own model and loss.
-_TRAINING_CODE = ("parameters.py", "data/*.py", "losses/loss.py", "training/*.py", "models/causal.py")
+_TRAINING_CODE = (
+    *("parameters.py", "data/*.py", "losses/loss.py", "losses/readout.py", "training/*.py"),
+    *("models/model.py", "models/causal.py", "scoring/calibration.py", "scoring/assessment.py"),
+)
 
 
 def digest(*parts: object) -> str:

@@ -63,6 +63,10 @@ SETTINGS: Columns = {
     "cap": ("DOUBLE", "The largest RUL that is predicted. Variants with different caps are not compared."),
     "stride": ("BIGINT", "An epoch reads every so many steps, and a fleet's inputs are means over as many."),
     "jitter": ("DOUBLE", "SD of the random shifts of a unit's baselines in each epoch, in SDs of the input."),
+    "censoring": (
+        "VARCHAR",
+        "Which targets are lower bounds to a loss that takes them: all, those at the cap, or none.",
+    ),
 }
 _FIGURE_COLUMNS = METRIC_COLUMNS | COURSE_COLUMNS
 _VALIDATION_COLUMN: Columns = {"validation_rmse": ("DOUBLE", "RMSE on validation data at the epoch kept.")}
@@ -159,12 +163,16 @@ class Trial(OfVariant):
     error: Annotated[str | None, "The last error of a failed run."] = None
     settings: Annotated[Mapping[str, Value | None], SETTINGS] = field(default_factory=dict)
     fits_sensors: Annotated[list[str] | None, "With sensors=auto, what each fit chose."] = None
-    loss_parameters: Annotated[str, "The values used, in the target's unit, as JSON."] = "{}"
+    loss_parameters: Annotated[str, "The values used, in the target's unit, and any few that were learnt, as JSON."] = (
+        "{}"
+    )
     model_settings: Annotated[str, "The model's settings, as JSON."] = "{}"
     scores: Mapping[str, Score] = field(default_factory=dict)
     """The metrics that are compared, unit by unit. They are not stored, and a diverged or failed run has none."""
     cells: Cells | None = None
     """What the scores whose names start with cv_ are of."""
+    curves: tuple[list[float], list[float]] = ([], [])
+    """`below` and `by_tenth` of its `Assessment`, on the evidence of the verdicts."""
 
     def value(self, name: str) -> float:
         return self.scores[name].value if name in self.scores else self.figures.get(name, math.nan)
@@ -263,6 +271,15 @@ class CostPoint(OfVariant):
     metric: Annotated[str, "The cost rate, with its parameters."]
     threshold: Annotated[float, "The prediction to replace at."]
     cost_rate: Annotated[float, "Over all lives and seeds."]
+
+
+class CalibrationPoint(OfVariant):
+    """Points of each loss's calibration, in a study with a metric or a loss of distributions."""
+
+    loss: LossLabel
+    by: Annotated[str, "level, or tenth of the predicted value."]
+    at: Annotated[float, "A quantile's level, or the tenth from 1 to 10."]
+    share: Annotated[float, "Of the truths: those below that quantile, or those within the 90% interval."]
 
 
 class Grade(OfVariant):
@@ -403,6 +420,7 @@ class Analysis:
     baselines: list[Baseline] = field(default_factory=list)
     policies: list[Policy] = field(default_factory=list)
     cost_curves: list[CostPoint] = field(default_factory=list)
+    calibration: list[CalibrationPoint] = field(default_factory=list)
     stability: list[Grade] = field(default_factory=list)
     stress_cells: list[StressCell] = field(default_factory=list)
     loss_shapes: list[ShapePoint] = field(default_factory=list)

@@ -10,7 +10,7 @@ from pathlib import Path
 from rulloss.storage.store import EMPTY, FORMAT, Damaged, Store
 
 RUN_FILES = ("run.json", "weights.safetensors", "epochs.parquet", "predictions.parquet")
-FILES_OF_SOME_RUNS = ("cv_predictions.parquet", "lowest.parquet", "tuning.parquet")
+FILES_OF_SOME_RUNS = ("cv_predictions.parquet", "lowest.parquet", "quantiles.parquet", "sums.parquet", "tuning.parquet")
 
 
 def is_whole(file: Path, thorough: bool = False) -> bool:

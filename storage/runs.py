@@ -12,17 +12,21 @@ import safetensors.torch
 from torch import Tensor
 
 from rulloss.data.sequences import Answers
+from rulloss.models.model import with_outputs
 from rulloss.parameters import Settings
+from rulloss.scoring.assessment import LEVELS, SUMS, Assessment, Uncertainty
+from rulloss.scoring.calibration import Calibration
 from rulloss.status import Status
 from rulloss.storage import parquet, repair
 from rulloss.storage.datasets import describe
+from rulloss.storage.schema import QUANTILES
 from rulloss.storage.store import Damaged, Store
 from rulloss.study.plan import Plan, Planned
 from rulloss.training.loop import Fit
 from rulloss.training.recipe import fit_seed
 from rulloss.training.runs import RunResult
 
-WEIGHTS, LOWEST = "weights.safetensors", "lowest.parquet"
+WEIGHTS, LOWEST, SUMS_FILE = "weights.safetensors", "lowest.parquet", "sums.parquet"
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,18 @@ class RunFile:
     fit_seeds: list[int] | None = None
     """In the first release, each was the run's."""
     has_lives: bool = False
+    outputs: int = 1
+    scaling: str = "standard"
+    loss_witness: list[float] | None = None
+    learnt: dict[str, Any] | None = None
+    calibration: dict[str, Any] | None = None
+    """A `Calibration`. A run that diverged has none, nor has one of the first release."""
+    curves: list[tuple[list[float], list[float]]] | None = None
+    """`below` and `by_tenth` of each `Assessment`."""
+
+    @property
+    def built_with(self) -> Settings:
+        return with_outputs(self.model_settings, self.outputs)
 
     @classmethod
     def read(cls, file: Path) -> "RunFile":
@@ -85,6 +101,12 @@ def _about(plan: Plan, planned: Planned, result: RunResult) -> RunFile:
         witness=result.witness,
         fit_seeds=[fit_seed(run.seed, fold) for fold in range(len(result.fits))],
         has_lives=bool(len(result.lowest)),
+        outputs=run.loss.outputs,
+        scaling=run.loss.definition.scaling,
+        loss_witness=result.loss_witness,
+        learnt=result.learnt,
+        calibration=asdict(own.calibration) if (own := result.uncertainty) else None,
+        curves=[(each.below, each.by_tenth) for each in own.assessments] if own else None,
     )
 
 
@@ -113,7 +135,31 @@ def _tables(planned: Planned, result: RunResult) -> dict[str, pl.DataFrame]:
     tables = {"epochs": pl.concat(by_fold, how="diagonal"), "predictions": tested}
     if prepared.cv:
         tables["cv_predictions"] = _steps(prepared.cv(planned.run.seed), result.cv_prediction)
+    if result.uncertainty and (quantiles := result.uncertainty.quantiles):
+        levels = LEVELS.round(2).tolist()
+        # To a thousandth of the scale or finer, by a power of two. That takes a quarter of the room.
+        grain = 2.0 ** np.floor(np.log2(prepared.problem.scale / 1000))
+        values = (np.rint(quantiles.values / grain) * grain).clip(
+            prepared.answers.floor, prepared.problem.cap or np.inf
+        )
+        columns = {name: values[:, levels.index(level)] for name, level in QUANTILES.items()}
+        tables["quantiles"] = tested[quantiles.steps].drop("scored").with_columns(**columns)
     return tables | ({"tuning": pl.DataFrame(result.candidates)} if result.candidates else {})
+
+
+def _sums(uncertainty: Uncertainty) -> pl.DataFrame:
+    return pl.concat(
+        pl.DataFrame(dict(zip(SUMS, each.sums, strict=True))).with_columns(assessment=place)
+        for place, each in enumerate(uncertainty.assessments)
+    )
+
+
+def _uncertainty(folder: Path, about: RunFile) -> Uncertainty | None:
+    if not (about.calibration and about.curves):
+        return None
+    parts = parquet.read(folder / SUMS_FILE).partition_by("assessment")
+    assessments = [Assessment(p.select(SUMS).to_numpy().T, *own) for p, own in zip(parts, about.curves, strict=True)]
+    return Uncertainty(assessments, Calibration(**about.calibration))
 
 
 def write_weights(folder: Path, by_fold: list[dict[str, Tensor]]) -> None:
@@ -140,6 +186,8 @@ def save(store: Store, plan: Plan, planned: Planned, result: RunResult) -> None:
                 parquet.write(folder / f"{view}.parquet", rows)
             if len(result.lowest):
                 parquet.write(folder / LOWEST, pl.DataFrame({"lowest": result.lowest}))
+            if result.uncertainty:
+                parquet.write(folder / SUMS_FILE, _sums(result.uncertainty))
             write_weights(folder, [fit.weights for fit in result.fits])
             (folder / "run.json").write_text(json.dumps(asdict(_about(plan, planned, result))))
     except OSError as error:
@@ -168,8 +216,16 @@ def load(store: Store, run_id: str) -> RunResult:
 
     across = predicted("cv_predictions") if len(fits) > 1 else np.empty(0)
     lowest = parquet.read(folder / LOWEST)["lowest"].to_numpy() if about.has_lives else np.empty(0)
-    tested = predicted("predictions")
-    return RunResult(fits, about.seconds, about.preparations, prediction=tested, cv_prediction=across, lowest=lowest)
+    return RunResult(
+        fits,
+        about.seconds,
+        about.preparations,
+        learnt=about.learnt or {},
+        prediction=predicted("predictions"),
+        cv_prediction=across,
+        lowest=lowest,
+        uncertainty=_uncertainty(folder, about),
+    )
 
 
 def starting_with(store: Store, start: str) -> list[str]:

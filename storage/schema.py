@@ -51,6 +51,7 @@ _STEPS: Columns = _RUN | {
     "truth": _number("The true value; RUL is capped."),
     "prediction": _number("The prediction; RUL is held between 0 and the cap."),
 }
+QUANTILES = {f"q{percent:02}": percent / 100 for percent in (5, 10, 25, 50, 75, 90, 95)}
 _IN_A_STUDY = "run_id IN (SELECT run_id FROM results)"
 
 
@@ -149,6 +150,13 @@ VIEWS: dict[str, View] = {
         "One row per fit and step that the cv_ metrics count, for runs of several fits.",
         "runs/*/cv_predictions.parquet",
         _RUN | _FOLD | {"split": _text("Where the dataset has the unit: train, validation or test.")} | _STEPS,
+        _IN_A_STUDY,
+    ),
+    "quantiles": View(
+        "The rows of predictions with their calibrated quantiles. Of over 20,000 steps of a fleet or 100,000 of a "
+        "series, it has every so many, and with one fit it lacks the first tenth of a series' test period.",
+        "runs/*/quantiles.parquet",
+        _STEPS | {name: _number(f"The {level:.0%} quantile.") for name, level in QUANTILES.items()},
         _IN_A_STUDY,
     ),
     "tuning": View(

@@ -183,3 +183,10 @@ def repaired_tables(machines=10, seed=0):
         pump=pl.format("M-{}", number // 4), hour=pl.int_range(pl.len()).over(number // 4)
     )
     return rows.select("pump", "hour", "heat", "shake"), rows.filter(rul=0).select("pump", "hour")
+
+
+def new_rows(dataset):
+    """Of a simulated dataset, as `predict` takes them."""
+    rows = dataset.rows.filter(split="test") if dataset.kind == "fleet" else dataset.rows
+    rows = rows.with_columns(pl.from_epoch(pl.col("time").cast(int))) if dataset.shape.dated else rows
+    return rows.rename(lambda name: name.removeprefix("input:"))

@@ -1,8 +1,10 @@
-"""A dataset's input columns as numbers."""
+"""A dataset's columns as numbers."""
 
+import numpy as np
 import polars as pl
 
 from rulloss.data.dataset import INPUT
+from rulloss.data.sequences import KNOTS_COLUMN
 from rulloss.fingerprint import digest
 
 TOGETHER = "\x1f"
@@ -28,6 +30,12 @@ def encoded(name: str, categories: list[str]) -> list[pl.Expr]:
 def categories_of(rows: pl.DataFrame, inputs: tuple[str, ...]) -> dict[str, list[str]]:
     columns = {name: rows[INPUT + name] for name in inputs}
     return {name: categories_in(c).to_list() if c.dtype == pl.String else [] for name, c in columns.items()}
+
+
+def with_predictions(steps: pl.DataFrame, columns: np.ndarray) -> pl.DataFrame:
+    """The columns are those that `Apply` gives."""
+    knots = [pl.Series(KNOTS_COLUMN, columns[:, 1:])] if columns.shape[1] > 1 else []
+    return steps.with_columns(*knots, prediction=columns[:, 0])
 
 
 def content_of(rows: pl.DataFrame) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rulloss.data.columns import categories_of, encoded
+from rulloss.data.columns import categories_of, encoded, with_predictions
 from rulloss.data.dataset import SECONDS_IN, Dataset
 from rulloss.data.fleet_answers import FleetAnswers
 from rulloss.data.fleet_fallback import with_fallback
@@ -171,5 +171,5 @@ def predict_fleet(
         apply(fold, inputs_of(units, Scaler(**own["scaler"])), units.lengths, every_step, anchor_of(units, own))
         for fold, own in enumerate(preparations)
     ]
-    predicted = (steps if every_step else steps[units.last]).with_columns(prediction=np.mean(by_fold, 0))
+    predicted = with_predictions(steps if every_step else steps[units.last], np.mean(by_fold, 0))
     return predicted if every_step else predicted[np.cumsum(units.lives) - 1]

@@ -54,6 +54,7 @@ class FleetAnswers:
             weight=weight,
             uncapped=self.fleet.rul[rows],
             rows=rows,
+            floor=0.0,
             life=np.searchsorted(self.fleet.last, rows) if self.fleet.lives.max() > 1 else None,
         )
 

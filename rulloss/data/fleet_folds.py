@@ -303,7 +303,7 @@ class FleetFolds:
         unknown, anchor = np.full(len(test.age), np.nan), anchor_of(test, preparation)
         tested = Sequences(inputs_of(test, scaler), unknown, test.lengths, anchor=anchor)
         validation = sequences(held) if len(held.age) else None
-        return Fold(sequences(train), validation, tested, preparation, options.scale, reliance.decay)
+        return Fold(sequences(train), validation, tested, preparation, options.scale, reliance.decay, cap)
 
     def make(self, index: int, deal: int) -> Fold:
         return self.of(self.deals.of(deal)[index], self.options.sensors)

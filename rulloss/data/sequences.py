@@ -13,6 +13,8 @@ from rulloss.parameters import Settings
 UNITS_PER_BATCH, USUAL_EPOCHS = 8, 40
 HELD_BYTES = 2**28
 """The most that a worker spends on holding all the folds of a run."""
+KNOTS_COLUMN, CHANGES = "knots", "changes"
+"""Beside a table's predictions, a distribution's quantiles and a series' recent changes, for their interval."""
 AUTO = "auto"
 LIVES = "lives"
 """The scope of the metrics that need a fleet's whole lives."""
@@ -24,7 +26,7 @@ class Apply(Protocol):
     def __call__(
         self, fold: int, inputs: ndarray, lengths: ndarray, every_step: bool, anchor: ndarray | None = None, /
     ) -> ndarray:
-        """One fit of a trained run: its prediction at each step, or else at each unit's last."""
+        """One fit of a trained run: at each step, or else at each unit's last, its prediction and any knots."""
 
 
 def starts_of(lengths: ndarray) -> ndarray:
@@ -78,6 +80,7 @@ class Fold:
     """As a problem's, but from its own training data."""
     decay: float = 1.0
     """What the recipe's weight decay is multiplied by."""
+    cap: float | None = None
 
 
 @dataclass(frozen=True)
@@ -165,6 +168,10 @@ class Answers:
     """If there are many, a column with each step's series."""
     life: ndarray | None = None
     """If units are repaired, a number for each step that changes with its life."""
+    changes: ndarray | None = None
+    """For a series, as `recent_changes` gives them."""
+    lead: int = 0
+    floor: float | None = None
 
     @cached_property
     def starts(self) -> ndarray:
@@ -275,11 +282,20 @@ class Prepared:
         by_place[places] = np.concatenate(by_fit)
         return lives.lowest_so_far(self.problem.bounded(by_place[lives.rows]))
 
+    def knots(self, seed: int, by_fit: list[ndarray]) -> list[ndarray]:
+        """As `predictions`. They may lie beyond a cap."""
+        columns = (
+            self._arranged(seed, [self.restore(*pair) for pair in enumerate(own)])
+            for own in zip(*(each.T for each in by_fit), strict=True)
+        )
+        return list(map(np.column_stack, zip(*columns, strict=True)))
+
     def predictions(self, seed: int, by_fit: list[ndarray]) -> tuple[ndarray, ndarray]:
         """For the steps of `answers`, as the mean of the fits that predict each, and for those of `cv`."""
-        tested = self.tested(seed)
-        by_fit = [self.problem.bounded(self.restore(fit, output)) for fit, output in enumerate(by_fit)]
-        places, wanted = np.concatenate(tested), self.answers.rows
+        return self._arranged(seed, [self.problem.bounded(self.restore(*pair)) for pair in enumerate(by_fit)])
+
+    def _arranged(self, seed: int, by_fit: list[ndarray]) -> tuple[ndarray, ndarray]:
+        places, wanted = np.concatenate(self.tested(seed)), self.answers.rows
         mean = np.bincount(places, np.concatenate(by_fit))[wanted] / np.bincount(places)[wanted]
         if self.cv is None:
             return mean, np.empty(0)

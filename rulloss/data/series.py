@@ -11,7 +11,7 @@ from rulloss.data.columns import categories_of
 from rulloss.data.dataset import INPUT, Dataset
 from rulloss.data.sequences import UNITS_PER_BATCH, Answers, Cells, Prepared, Preparing, Problem
 from rulloss.data.series_folds import Origin, Period, SharedRows, blocks, floored, make_fold
-from rulloss.data.series_grid import moments, on_grid, split_steps, with_values
+from rulloss.data.series_grid import moments, on_grid, recent_changes, split_steps, with_values
 from rulloss.data.series_inputs import SeriesLayout
 from rulloss.data.series_origins import Labelled, origin_of, shared_rows
 from rulloss.data.splitters import Items, Split, rolling_origins, splits_of
@@ -193,6 +193,9 @@ def _answers(laid: _Laid, table: SharedRows, origins: list[Origin], simple: list
         rows=rows + laid.lead,
         cells=Cells(np.arange(len(used)), fit[used], laid.items.part[ends[used]]),
         series=steps["unit"] if laid.many else None,
+        changes=recent_changes(laid.grid, laid.lead)[(laid.grid["place"] >= laid.lead).to_numpy()][rows],
+        lead=laid.lead,
+        floor=origins[-1].preparation["floor"] if not (truth < 0).any() else None,
     )
 
 

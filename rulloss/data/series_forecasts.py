@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from rulloss.data.columns import with_predictions
 from rulloss.data.dataset import INPUT
-from rulloss.data.sequences import Apply
+from rulloss.data.sequences import CHANGES, KNOTS_COLUMN, Apply
 from rulloss.data.series_folds import floored, model_inputs, near_last
-from rulloss.data.series_grid import lengths_of, on_grid, within
+from rulloss.data.series_grid import lengths_of, on_grid, recent_changes, within
 from rulloss.data.series_inputs import Forecasting, SeriesLayout, values_of
 from rulloss.data.steps import Cadence
 from rulloss.errors import UserError
@@ -73,7 +74,7 @@ def _with_known(grid: pl.DataFrame, layout: SeriesLayout) -> pl.DataFrame:
 def predict_series(
     rows: pl.DataFrame, preparations: list[dict[str, Any]], apply: Apply, every_step: bool
 ) -> pl.DataFrame:
-    """By the latest fit. Each forecast has the time that it is for, and one of many series its unit and size."""
+    """By the latest fit. Each forecast has the time that it is for, and one of many series its unit."""
     preparation = preparations[-1]
     layout, scaler = SeriesLayout(**preparation["layout"]), preparation["scaler"]
     maker, grid = Forecasting(layout), _with_coming_steps(rows, layout)
@@ -91,16 +92,18 @@ def predict_series(
     def values(expression: pl.Expr) -> np.ndarray:
         return values_of(grid, expression)[kept]
 
-    steps, size = grid.filter(kept), values(maker.size())
-    sizes, raw = size / preparation["size"], np.empty((len(steps), len(scaler["mean"])), order="F")
+    steps = grid.filter(kept)
+    sizes, raw = values(maker.size()) / preparation["size"], np.empty((len(steps), len(scaler["mean"])), order="F")
     for place, (key, column) in enumerate(maker.inputs().items()):
         raw[:, place] = values(column) / (np.where(sizes > 0, sizes, np.inf) if key in relative else 1)
     anchor = preparation["offset"]
     if layout.anchor != "none":
         anchor = near_last(values(maker.anchors()[layout.anchor]), values(maker.last), sizes * preparation["leash"])
     changes = apply(len(preparations) - 1, model_inputs(raw, preparation), lengths_of(steps), True)
-    prediction = floored(anchor + sizes * changes, preparation["floor"], values(maker.signed()) > 0)
-    sure = (size > 0) & (steps["place"].to_numpy() >= 2 * layout.lead + FEWEST_STEPS)
-    steps = steps.with_columns(prediction=prediction, size=np.where(sure, size, np.nan))
+    signed = values(maker.signed()) > 0
+    columns = np.column_stack([floored(anchor + sizes * each, preparation["floor"], signed) for each in changes.T])
+    recent = recent_changes(grid, layout.lead)[kept]
+    recent[steps["place"].to_numpy() < 2 * layout.lead + FEWEST_STEPS * layout.many] = np.nan
+    steps = with_predictions(steps, columns).with_columns(pl.Series(CHANGES, recent))
     steps = steps.filter(pl.col("prediction").is_not_nan(), every_step | pl.col("asked"))
-    return steps.select("unit", "time", "prediction", "size") if layout.many else steps.select("time", "prediction")
+    return steps.select(*["unit"] * layout.many, "time", "prediction", f"^{KNOTS_COLUMN}$", CHANGES)

@@ -74,3 +74,22 @@ def split_steps(moment: ndarray, time: ndarray, test_from: float | None) -> tupl
         return int(TRAINING * (moment.max() + 1)), int(PAST * (moment.max() + 1))
     test = int(moment[time >= test_from].min(initial=moment.max() + 1))
     return int(TRAINING / PAST * test), test
+
+
+def recent_changes(grid: pl.DataFrame, lead: int) -> np.ndarray:
+    """[steps, 4], as known a lead before each: the last value, the size of the latest changes from step to step, and
+    that of the changes over a lead, lately and usually. The last is NaN until the series has changed at all."""
+    target, many = pl.col("target"), "unit" in grid
+
+    def size(steps: int, span: int) -> pl.Expr:
+        return (target - target.forward_fill().shift(steps)).abs().ewm_mean(alpha=1 / span).forward_fill()
+
+    # After a long standstill, such as a night without sun, the next change is not tiny.
+    change = (target - target.forward_fill().shift(lead)).abs()
+    usual = pl.max_horizontal(
+        size(lead, 10 * (lead + 8)), 0.05 * (change.cum_sum() / change.cum_count()).forward_fill()
+    )
+    columns = target.forward_fill(), size(1, 4), size(lead, lead + 8), pl.when(usual > 0).then(usual)
+    return grid.select(
+        within(each.shift(lead), many).alias(str(place)) for place, each in enumerate(columns)
+    ).to_numpy()

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
+import torch
 from torch import Tensor
 
 from rulloss.data import fills, guard
@@ -19,9 +20,13 @@ from rulloss.data.dataset import INPUT, PATHS, Dataset
 from rulloss.data.guard import Seen
 from rulloss.data.kinds import kind_of
 from rulloss.data.steps import as_stamps
+from rulloss.engine.intervals import from_errors, with_interval
+from rulloss.engine.own_code import is_as_trained, loss_of, model_of
 from rulloss.errors import UserError, unknown
-from rulloss.models.model import MODELS, Model
-from rulloss.scoring.intervals import in_own_sizes, with_interval
+from rulloss.losses.loss import Loss, Made
+from rulloss.losses.readout import read, uses_anchor
+from rulloss.models.model import Model
+from rulloss.scoring.calibration import Calibration
 from rulloss.status import Status
 from rulloss.storage import cautions, datasets, first_release, parquet, repair, runs, studies
 from rulloss.storage.readers.files import as_given, name_of
@@ -29,35 +34,11 @@ from rulloss.storage.requests import accepted
 from rulloss.storage.runs import RunFile
 from rulloss.storage.sources.source import SOURCES
 from rulloss.storage.store import Store
-from rulloss.training.applying import outputs_of, restored, witness_of
+from rulloss.training.applying import as_in_training, outputs_of, restored, restored_loss
 from rulloss.training.stack import Stack
 
 SAVED_FORMAT = 1
-_ABOUT, _HELD_OUT = "model.json", "held_out.parquet"
-_WITNESS_TOLERANCE = 1e-3
-"""In standard deviations of the target. Another machine rounds otherwise."""
-
-
-def _is_as_trained(model: Model, about: RunFile, weights: dict[str, Tensor]) -> bool:
-    if model.built_in:
-        return True
-    if about.witness is None:
-        return first_release.model_code(model.text, model.name) == about.model_code
-    try:
-        now = witness_of(model, about.model_settings, about.seed, weights, (len(about.witness), about.n_inputs))
-    except Exception:
-        # The weights no longer fit it.
-        return False
-    return np.allclose(now, about.witness, rtol=_WITNESS_TOLERANCE, atol=_WITNESS_TOLERANCE, equal_nan=True)
-
-
-def _model_of(about: RunFile, weights: list[dict[str, Tensor]]) -> Model:
-    if about.model in MODELS and _is_as_trained(MODELS[about.model], about, weights[0]):
-        return MODELS[about.model]
-    raise UserError(
-        f"This run needs the model {about.model} as it was when trained, since no code is stored with it. Register it "
-        "again: define it under @rulloss.model, or pass its file with --plugin."
-    )
+_ABOUT = "model.json"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -66,8 +47,8 @@ class Predictor:
     _about: RunFile
     _model: Model
     _weights: list[dict[str, Tensor]]
-    _held_out: pl.DataFrame
-    """The unit, truth and prediction of each scored step."""
+    _loss: Loss | None
+    """If it has several outputs."""
     _lives: pl.DataFrame | None = None
     caution: str = ""
     """That a simple baseline beats it, if one does."""
@@ -75,7 +56,7 @@ class Predictor:
     """A unit is due when its prediction falls to this. It comes from a study with a cost rate."""
     rule: str = ""
     """That in words, with what it saves."""
-    _stacks: dict[int, Stack] = field(default_factory=dict, init=False)
+    _stacks: dict[int, tuple[Stack, Made | None]] = field(default_factory=dict, init=False)
     _applying: ClassVar = threading.Lock()
     """A module is switched to evaluation while it predicts, and torch's random numbers belong to the process."""
 
@@ -107,13 +88,19 @@ class Predictor:
                     about.fit_seeds[fold] if about.fit_seeds else about.seed,
                     int(about.recipe.get("stride", 1)),
                 )
-                self._stacks[fold] = restored(self._model, about.model_settings, seed, weights, inputs.shape[1], stride)
-            output = outputs_of(self._stacks[fold], inputs, lengths, every_step)
-        scaled = weights["target.centre"].addcmul(output, weights["target.spread"])
-        prediction = scaled.numpy().astype(np.float64) * about.scale
-        if anchor is not None:
-            prediction += anchor if every_step else anchor[np.cumsum(lengths) - 1]
-        return prediction if about.cap is None else prediction.clip(0, about.cap)
+                stack = restored(self._model, about.built_with, seed, weights, inputs.shape[1], stride)
+                self._stacks[fold] = stack, restored_loss(self._loss, about.scale, weights) if self._loss else None
+            stack, made = self._stacks[fold]
+            output, origin = outputs_of(stack, inputs, lengths, every_step), weights["target.centre"]
+        if anchor is not None and (self._loss is None or uses_anchor(self._loss)):
+            anchor = anchor if every_step else anchor[np.cumsum(lengths) - 1]
+            origin = origin + torch.as_tensor(anchor / about.scale, dtype=origin.dtype)
+        with as_in_training():
+            scaled = read(made, output, origin, weights["target.spread"], about.cap and about.cap / about.scale)
+        columns = scaled.numpy().astype(np.float64) * about.scale
+        if about.cap is not None:
+            columns[:, 0] = columns[:, 0].clip(0, about.cap)
+        return columns
 
     def predict(
         self,
@@ -140,7 +127,7 @@ class Predictor:
         """
         if not 0 < level < 1:
             raise UserError(f"The level must be between 0 and 1, such as 0.9, not {level}.")
-        if not _is_as_trained(self._model, self._about, self._weights[0]):
+        if not is_as_trained(self._model, self._about, self._weights[0]):
             raise UserError(
                 f"The model {self._model.name} has changed since it was trained, or a value that it uses has."
             )
@@ -163,22 +150,20 @@ class Predictor:
     def for_rows(self, rows: pl.DataFrame, name: str, level: float = 0.9, every_step: bool = False) -> pl.DataFrame:
         """For rows as a dataset has them. Times stay numbers, and `expected` is the RMSE on like held-out steps."""
         about, dataset = self._about, _dataset_of(self._about)
-        seen, last, held_out = Seen(**about.seen or {}), about.preparations[-1], self._held_out
+        seen, last = Seen(**about.seen or {}), about.preparations[-1]
         guard.refuse_unlike(rows := fills.blanked_beyond(rows, seen.ranges), seen, dataset, name)
         if self._lives is not None:
             guard.refuse_cut_lives(rows, self._lives, dataset.shape.step, name)
         steps = kind_of(dataset).predict(rows, about.preparations, self._apply, every_step)
-        if "size" in steps:
-            held_out = in_own_sizes(held_out, last["layout"]["lead"])
         floor = None if about.cap is None and (rows["target"] < 0).any() else last.get("floor", 0)
-        steps = with_interval(steps, held_out, level, floor, about.cap).drop("size", strict=False).fill_nan(None)
+        steps = with_interval(steps, Calibration(**about.calibration or {}), level, floor, about.cap)
         # Further digits are single precision's noise, but a level far from 0 takes some of its own.
         digits = 7 + int(np.log10(max(1, abs(last.get("mean", 0)) / about.scale / 100)))
         return steps.with_columns(pl.col("prediction", "low", "high").round_sig_figs(min(digits, 15)))
 
     def save(self, folder: str | os.PathLike[str], /) -> Path:
         """To a new folder, or over a model saved before. It gets no code, no pickle, no unit's id and no path."""
-        target, names = Path(folder).expanduser(), (_ABOUT, runs.WEIGHTS, _HELD_OUT)
+        target, names = Path(folder).expanduser(), (_ABOUT, runs.WEIGHTS)
         if target.exists() and not (target.is_dir() and (is_saved(target) or not any(target.iterdir()))):
             raise UserError(f"{target} holds something other than a saved model. Choose another folder.")
         described: dict[str, Any] = {**self._about.dataset, "source": ""}
@@ -193,7 +178,6 @@ class Predictor:
         with tempfile.TemporaryDirectory(dir=target) as drafts:
             (Path(drafts) / _ABOUT).write_text(json.dumps(about))
             runs.write_weights(Path(drafts), self._weights)
-            parquet.write(Path(drafts) / _HELD_OUT, self._held_out.with_columns(pl.col("unit").rle_id()))
             # Without this file it is no model, so one that was half replaced can't be loaded.
             (target / _ABOUT).unlink(missing_ok=True)
             for name in reversed(names):
@@ -216,9 +200,10 @@ def from_folder(folder: Path) -> Predictor:
     if head.get("format", 0) > SAVED_FORMAT:
         raise UserError(f"{folder} was saved by a newer rulloss. Upgrade rulloss.")
     about, weights = RunFile.read(folder / _ABOUT), runs.read_weights(folder)
-    model, held_out = _model_of(about, weights), parquet.read(folder / _HELD_OUT)
+    if about.calibration is None:
+        raise UserError(f"{folder} has no calibration. Load its run from the store, and save it again.")
     said = {name: head[name] for name in ("caution", "threshold", "rule") if name in head}
-    return Predictor(head.get("run_id", ""), about, model, weights, held_out, **said)
+    return Predictor(head.get("run_id", ""), about, model_of(about, weights), weights, loss_of(about, weights), **said)
 
 
 def _completed(store: Store, about: RunFile) -> RunFile:
@@ -243,9 +228,10 @@ def from_run(store: Store, run_id: str, study_ids: list[str]) -> Predictor:
             f"The run {run_id} {about.status}, so its predictions mean nothing. Choose one whose status is ok."
         )
     about = _completed(store, about) if about.seen is None else about
-    held_out = parquet.read(folder / "predictions.parquet").filter("scored")
-    held_out = held_out.sort("unit", "step") if about.dataset["request"].get("id") else held_out
-    held_out = held_out.select("unit", "truth", "prediction")
+    if about.calibration is None:
+        lead = about.preparations[-1]["layout"].get("lead", 0)
+        calibration = from_errors(parquet.read(folder / "predictions.parquet"), about.cap, lead)
+        about = replace(about, calibration=asdict(calibration))
     dataset, lives = _dataset_of(about), None
     has_files = dataset.shape.logged or dataset.request.join
     if (guard.starts_on_record(dataset) or has_files) and (now := datasets.load_if_whole(store, dataset.name)):
@@ -257,7 +243,7 @@ def from_run(store: Store, run_id: str, study_ids: list[str]) -> Predictor:
     caution = cautions.caution(store, run_id, study_ids)
     # A later study of the same run need not have had a cost rate.
     policy = studies.policy_of(store, run_id, store.study_ids() if study_ids else [])
-    return Predictor(run_id, about, _model_of(about, weights), weights, held_out, lives, caution, *policy)
+    return Predictor(run_id, about, model_of(about, weights), weights, loss_of(about, weights), lives, caution, *policy)
 
 
 def _recommended(store: Store, dataset: str) -> Predictor | None:

@@ -15,11 +15,13 @@ from rulloss.evaluation import (
     settings,
     stability,
 )
+from rulloss.evaluation.calibration import calibration_points
 from rulloss.evaluation.results import Trials, compared_metrics, score_both, stored_values
 from rulloss.evaluation.shapes import shape_of
 from rulloss.evaluation.trials import Arms, finished, summary
 from rulloss.losses.loss import find_loss
 from rulloss.records import CV, Analysis, Baseline, Comparison, StudyDataset
+from rulloss.scoring.assessment import uncertainty_of
 from rulloss.scoring.metrics import METRICS, Metric, Score
 from rulloss.status import Scoring
 from rulloss.study.definition import Claim, published_claims
@@ -41,10 +43,12 @@ def _metrics(plan: Plan, group: Group) -> list[Metric]:
 def _simple_baselines(plan: Plan, prepared: Prepared) -> dict[str, dict[str, Score]]:
     """Across folds, on those of seed 0."""
     both = [prepared.answers, *([prepared.cv(0)] if prepared.cv else [])]
-    return {
-        name: score_both(prepared, 0, [each.baselines[name] for each in both], compared_metrics(plan))
-        for name in prepared.answers.baselines
-    }
+    scores, calibrated = {}, any(each.calibrated for each in plan.metrics)
+    for name in prepared.answers.baselines:
+        predictions = [each.baselines[name] for each in both]
+        uncertainty = uncertainty_of(prepared, 0, predictions) if calibrated else None
+        scores[name] = score_both(prepared, 0, predictions, uncertainty, compared_metrics(plan))
+    return scores
 
 
 def _add_group(analysis: Analysis, plan: Plan, group: Group, arms: Arms) -> None:
@@ -59,9 +63,10 @@ def _add_group(analysis: Analysis, plan: Plan, group: Group, arms: Arms) -> None
         held_out, column, constant = "the validation periods", "validation_rmse", prepared.constant_validation_rmse
     no_skill = "" if recommendations.has_skill(arms, column, constant) else held_out
     analysis.baselines += group.placed(Baseline(baseline=n, metrics=stored_values(s)) for n, s in simple.items())
-    analysis.leans += group.placed(
-        distribution.lean(find_loss(loss), prepared, arms) for loss in arms if finished(arms[loss])
-    )
+    losses = [find_loss(label) for label in arms if finished(arms[label])]
+    analysis.leans += group.placed(distribution.lean(loss, prepared, arms) for loss in losses if loss.outputs == 1)
+    if any(each.calibrated for each in plan.metrics) or any(loss.outputs > 1 for loss in losses):
+        analysis.calibration += group.placed(calibration_points(arms))
     figures = {name: {column: score.value for column, score in scores.items()} for name, scores in simple.items()}
     for metric in (each.name for each in _metrics(plan, group) if each.scope == LIVES):
         worth = policies.worth(prepared, arms, metric)

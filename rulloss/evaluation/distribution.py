@@ -1,6 +1,7 @@
 """A target's distribution, and the lean that it predicts for each loss."""
 
 import numpy as np
+import torch
 
 from rulloss.data.sequences import Prepared
 from rulloss.evaluation.comparisons import UNKNOWN
@@ -72,7 +73,8 @@ def described(values: np.ndarray) -> Distribution:
 def lean(loss: Loss, prepared: Prepared, arms: Arms) -> Lean:
     """The constant that the loss would pick, less the mean, beside the bias that its runs have."""
     targets = prepared.training_targets
-    constant = best_constant(loss.bound(prepared.problem.scale), targets)
+    with torch.no_grad():
+        constant = best_constant(loss.bound(prepared.problem.scale), targets)
     offset = constant - float(targets.mean())
     expected = "none" if abs(offset) < NO_LEAN * targets.std() else "high" if offset > 0 else "low"
     biases = paired([arms[loss.label]], "bias", Scoring.TEST, prepared.answers.neighbours)

@@ -23,6 +23,7 @@ _NEEDS_MORE = (
     "skill_recurrence",
     "skill_ridge",
     "mase",
+    *(name for name, metric in METRICS.items() if metric.calibrated),
 )
 
 

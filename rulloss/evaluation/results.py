@@ -11,6 +11,7 @@ from rulloss.evaluation import courses
 from rulloss.evaluation.trials import Arms
 from rulloss.parameters import Settings, Value, spell
 from rulloss.records import CV, METRIC_COLUMNS, Trial
+from rulloss.scoring.assessment import Assessment, Uncertainty, uncertainty_of
 from rulloss.scoring.costs import find_metric
 from rulloss.scoring.metrics import METRICS, RUN_STATISTICS, Metric, Score
 from rulloss.status import Status
@@ -26,18 +27,29 @@ def compared_metrics(plan: Plan) -> dict[str, Metric]:
     return {m.name: m for m in (*plan.metrics, *map(find_metric, ("rmse", "mae", "bias", "nasa_score", *claimed)))}
 
 
-def score_all(answers: Answers, prediction: np.ndarray, extra: dict[str, Metric]) -> dict[str, Score]:
+def score_all(
+    answers: Answers, prediction: np.ndarray, assessment: Assessment | None, extra: dict[str, Metric]
+) -> dict[str, Score]:
+    given = {False: prediction} | ({True: assessment.sums} if assessment else {})
+    metrics = [each for each in (METRICS | extra).values() if each.scope != LIVES and each.calibrated in given]
     with np.errstate(all="ignore"):
-        metrics = [each for each in (METRICS | extra).values() if each.scope != LIVES]
-        return {each.name: each.function(answers, prediction) for each in metrics if each.applies_to(answers)}
+        return {
+            each.name: each.function(answers, given[each.calibrated]) for each in metrics if each.applies_to(answers)
+        }
 
 
 def score_both(
-    prepared: Prepared, seed: int, predictions: Sequence[np.ndarray], extra: dict[str, Metric]
+    prepared: Prepared,
+    seed: int,
+    predictions: Sequence[np.ndarray],
+    uncertainty: Uncertainty | None,
+    extra: dict[str, Metric],
 ) -> dict[str, Score]:
     """On the test set and, under names that start with cv_, across folds."""
-    across = score_all(prepared.cv(seed), predictions[1], extra) if prepared.cv else {}
-    return score_all(prepared.answers, predictions[0], extra) | {CV + name: score for name, score in across.items()}
+    assessments: Sequence[Assessment | None] = uncertainty.assessments if uncertainty else [None]
+    scores = score_all(prepared.answers, predictions[0], assessments[0], extra)
+    across = score_all(prepared.cv(seed), predictions[1], assessments[-1], extra) if prepared.cv else {}
+    return scores | {CV + name: score for name, score in across.items()}
 
 
 def score_lives(prepared: Prepared, seed: int, lowest: np.ndarray, metrics: Iterable[Metric]) -> dict[str, Score]:
@@ -70,8 +82,12 @@ def arranged(planned: Planned, result: RunResult) -> RunResult:
     """A worker's result, with its fits' predictions put in the order of the answers."""
     prepared, seed, by_fit = planned.group.prepared, planned.run.seed, [fit.prediction for fit in result.fits]
     test, cv = prepared.predictions(seed, by_fit)
-    bare = [replace(fit, prediction=np.empty(0)) for fit in result.fits]
-    return replace(result, fits=bare, prediction=test, cv_prediction=cv, lowest=prepared.over_lives(seed, by_fit))
+    bare, uncertainty = [replace(fit, prediction=np.empty(0), knots=None) for fit in result.fits], None
+    if result.status != Status.DIVERGED:
+        knots = [fit.knots for fit in result.fits if fit.knots is not None]
+        uncertainty = uncertainty_of(prepared, seed, (test, cv), prepared.knots(seed, knots) if knots else (None, None))
+    lowest = prepared.over_lives(seed, by_fit)
+    return replace(result, fits=bare, prediction=test, cv_prediction=cv, lowest=lowest, uncertainty=uncertainty)
 
 
 def trial_of(planned: Planned, result: RunResult, reused: bool, compared: dict[str, Metric]) -> Trial:
@@ -79,7 +95,8 @@ def trial_of(planned: Planned, result: RunResult, reused: bool, compared: dict[s
     figures, scores = {"train_seconds": result.seconds}, {}
     if status in (Status.OK, Status.COLLAPSED):
         epochs = [fit.epochs for fit in result.fits]
-        every = score_both(group.prepared, run.seed, (result.prediction, result.cv_prediction), compared)
+        predictions = result.prediction, result.cv_prediction
+        every = score_both(group.prepared, run.seed, predictions, result.uncertainty, compared)
         every |= score_lives(group.prepared, run.seed, result.lowest, compared.values())
         statistics = courses.statistics(epochs)
         figures |= stored_values(every) | statistics
@@ -105,8 +122,11 @@ def trial_of(planned: Planned, result: RunResult, reused: bool, compared: dict[s
         error=result.error or None,
         settings=_settings(group, result),
         fits_sensors=[each["sensors"] for each in result.preparations] if group.prepared.problem.choose else None,
-        loss_parameters=_as_json(run.loss.parameters(group.prepared.problem.scale)),
+        loss_parameters=_as_json(run.loss.parameters(group.prepared.problem.scale) | result.learnt),
         model_settings=_as_json(group.model_settings),
         scores=scores,
+        curves=(own.below, own.by_tenth)
+        if (own := result.uncertainty and result.uncertainty.assessments[-1])
+        else ([], []),
         cells=group.prepared.cv(run.seed).cells if group.prepared.cv else None,
     )

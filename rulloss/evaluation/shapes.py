@@ -3,6 +3,7 @@
 import torch
 
 from rulloss.losses.loss import Loss
+from rulloss.losses.readout import by_error
 from rulloss.records import ShapePoint
 
 SAMPLES, POINTS = 300, 161
@@ -23,12 +24,12 @@ def shape_of(loss: Loss, scale: float, low: float, high: float, cap: float | Non
     half = (high - low) / 2
     error = (4 * torch.arange(POINTS, dtype=torch.float64) / (POINTS - 1) - 2).requires_grad_()
     middle = torch.full_like(error, (low + high) / 2 / half)
-    contribution = loss.bound(scale, half)(middle + error, middle) / SAMPLES
+    contribution = by_error(loss, scale, half)(middle + error, middle) / SAMPLES
     slope = _derivative(contribution, error)
     rul = weight = torch.full_like(error, torch.nan)
     if cap:
         rul = torch.linspace(0, cap, POINTS, dtype=torch.float64)
-        cost = loss.bound(scale)(rul + 10 * scale, rul)
+        cost = by_error(loss, scale)(rul + 10 * scale, rul)
         weight = cost / cost[-1]
     points = torch.stack([error, contribution, slope, _derivative(slope, error), rul, weight], 1).tolist()
     return [

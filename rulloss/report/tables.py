@@ -119,7 +119,8 @@ def side_by_side(found: Findings) -> ReportTable:
 def of_variant(found: Findings) -> list[ReportTable]:
     summary, compared = found["summary"], found["comparisons"].filter(factor="loss")
     present = [name for name in METRICS if summary[f"{name}_mean"].count()]
-    main = [name for name in present if name in {*found["recommendations"]["metric"], "rmse", "bias"}]
+    judged = {*found["recommendations"]["metric"], "rmse", "bias", *["coverage"] * bool(len(found["calibration"]))}
+    main = [name for name in present if name in judged]
     further = [name for name in present if name not in main and name not in BANDS]
     course = [
         name

@@ -4,7 +4,7 @@ from numpy import ndarray
 from torch import from_numpy, tensor
 
 from rulloss.data.sequences import Answers
-from rulloss.errors import unknown
+from rulloss.errors import UserError, unknown
 from rulloss.losses.loss import LOSSES, Loss, find_loss
 from rulloss.scoring.events import EVENT_SCORES, event_metric
 from rulloss.scoring.metrics import METRICS, Metric, Score, mean
@@ -33,7 +33,8 @@ def find_metric(name: str) -> Metric:
         return cost_metric(name)
     if name.partition(":")[0] not in LOSSES:
         raise unknown("metric", name, dict.fromkeys([*METRICS, *EVENT_SCORES, COST_RATE, *LOSSES]))
-    loss = find_loss(name)
+    if (loss := find_loss(name)).outputs > 1 or loss.definition.per_unit or loss.definition.is_module:
+        raise UserError(f"Only a function of one prediction can be a metric, which {loss.label} is not. Try crps.")
 
     def cost(answers: Answers, prediction: ndarray) -> Score:
         values = loss.bound(answers.scale)(from_numpy(prediction), from_numpy(answers.truth.copy()))

@@ -38,6 +38,8 @@ class Metric:
     in_target_unit: bool
     heavy_tailed: bool = False
     """It grows faster than the square of an error, so that one unit can outweigh all others."""
+    calibrated: bool = False
+    """It is of a run's calibrated distribution, and its function takes the sums of an `Assessment`."""
 
     def applies_to(self, answers: Answers) -> bool:
         return self.scope in ("any", *answers.scopes)
@@ -105,6 +107,18 @@ def mae(answers: Answers, prediction: ndarray) -> Score:
 def bias(answers: Answers, prediction: ndarray) -> Score:
     """Mean of prediction minus truth. For RUL, above 0 is late."""
     return mean(answers, prediction - answers.truth)
+
+
+def _of_distribution(name: str, place: int, title: str, doc: str, better: Better = "lower") -> None:
+    def score(_: Answers, sums: ndarray) -> Score:
+        return from_sums(sums[[0, place]], lambda n, total: total / n)
+
+    METRICS[name] = Metric(name, score, title, doc, better, "any", better == "lower", calibrated=True)
+
+
+_of_distribution("crps", 1, "CRPS", "Continuous ranked probability score of the calibrated distribution.")
+_of_distribution("interval_score", 2, "Interval score", "Width of the central 90% interval, plus 20 times any miss.")
+_of_distribution("coverage", 3, "Coverage", "Share of truths within the central 90% interval.", "neither")
 
 
 @metric("NASA score", scope="fleet", heavy=True)

@@ -130,8 +130,7 @@ def test_it_is_of_the_latest_completed_study_and_its_first_unstressed_variant(st
 def test_a_saved_model_predicts_with_no_store_no_pickle_and_neither_prefect_nor_dask(trained, tmp_path, name, new):
     model = rulloss.load(name, store=trained[0])
     folder = shutil.move(model.save(tmp_path / "first"), tmp_path / "model")
-    assert sorted(file.name for file in folder.iterdir()) == ["held_out.parquet", "model.json", "weights.safetensors"]
-    assert pl.read_parquet(folder / "held_out.parquet")["unit"].dtype.is_integer()
+    assert sorted(file.name for file in folder.iterdir()) == ["model.json", "weights.safetensors"]
     new.write_parquet(tmp_path / "new.parquet")
     code = (
         "import rulloss, sys; rulloss.load('model').predict('new.parquet').write_parquet('out.parquet'); "

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import rulloss
-from rulloss.scoring.intervals import with_interval
+from rulloss.engine.intervals import from_errors, with_interval
 
 
 def predictions(seeds=5):
@@ -68,7 +68,7 @@ def test_intervals_cover_new_units_and_narrow_where_errors_are_small():
             {"unit": np.arange(count), "prediction": guess, "truth": guess * random.lognormal(0, 0.15, count)}
         )
 
-    new = pl.concat(with_interval(units(200), units(100), 0.9, None, None) for _ in range(60))
+    new = pl.concat(with_interval(units(200), from_errors(units(100), None, 0), 0.9, None, None) for _ in range(60))
     assert 0.88 <= new.select(pl.col("truth").is_between("low", "high").mean()).item() <= 0.95
     near, far = (
         new.filter(where).select((pl.col("high") - pl.col("low")).mean()).item()

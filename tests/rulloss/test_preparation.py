@@ -212,7 +212,9 @@ def test_censoring_most_of_fd001_leaves_a_bias_within_two_cycles(real_data, stor
     assert censored.rows.filter(pl.col("target").is_null())["unit"].n_unique() == 68
     plan = plan_of(censored, seeds="0-2")
     answers = plan.runs[0].group.prepared.answers
-    assert abs(np.mean([score_all(answers, result_of(run).prediction, {})["bias"].value for run in plan.runs])) <= 2
+    assert (
+        abs(np.mean([score_all(answers, result_of(run).prediction, None, {})["bias"].value for run in plan.runs])) <= 2
+    )
 
 
 def test_labels_for_censored_units_beat_masking_them():

@@ -89,7 +89,7 @@ def test_with_real_training_on_fresh_data_mistakes_are_rare_and_a_real_differenc
     fresh = (
         worlds.fleet(worlds.two_faults, 15, 15, n) if kind == "fleet" else worlds.stormy(800, n) for n in range(16)
     )
-    replicates = [study(dataset, 3, epochs=15) for dataset in fresh]
+    replicates = [study(dataset, 3, epochs=15, sensors="history") for dataset in fresh]
     found = list(mistakes(replicates, kind == "series", lambda arms: arms))
     # The contrasts of one study go together, so each is judged as 16 trials.
     most = stats.binom.ppf(0.99, 16, 0.05)

@@ -91,7 +91,7 @@ def own_model(store, tmp_path, capsys):
 def test_what_a_plugin_prints_stays_out_of_the_csv(own_model):
     output = own_model[1]()
     assert pl.read_csv(output.out.encode())["unit"].to_list() == [f"P-{n:02}" for n in range(12)]
-    assert set(output.err.split()) == {"loading", "thinking"}
+    assert set(output.err.partition("A 90% interval needs")[0].split()) == {"loading", "thinking"}
 
 
 def test_a_model_may_be_edited_only_in_ways_that_leave_its_outputs_alone(own_model, tmp_path):

@@ -64,7 +64,7 @@ def test_the_docs_query_of_a_pool_gives_its_contrasts(store):
     datasets.save(store, other)
     names = ["site1", "site2"]
     executed(store, one, datasets=names, pools={"sites": names}, losses=["mse", "mae"], settings={"epochs": 2})
-    [sql] = set(ALL_QUERIES) - set(QUERIES)
+    [sql] = (each for each in ALL_QUERIES if "FROM pooled" in each)
     assert {row[:3] for row in query(store, sql)} == {("sites", "mae", each) for each in ("rmse", "mae", "nasa_score")}
 
 
