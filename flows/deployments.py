@@ -146,7 +146,8 @@ def on_demand(
     """Compare losses. The verdicts and plots appear under the run's Artifacts.
 
     Args:
-        study: What to start from. quick takes a minute or two; cmapss, solar-wind, storms and stability a few;
+        study: What to start from. quick takes a minute or two; cmapss, solar-wind, storms, stability and
+            distributions a few;
             protocol, amnl and claims up to an hour; amnl-published needs a GPU.
         datasets: Leave empty for the study's own. FD001 to FD004 are turbofans, and omni is the solar wind.
         losses: Leave empty for the study's own. Each is compared with mse, or with the first if mse is not among them.

@@ -71,3 +71,12 @@ def test_the_example_source_and_splitter_give_a_run_of_two_fits(store, monkeypat
         exec(text, {})
     study = Study(name="s", datasets=["plant"], settings={"splitter": "by_site"})
     assert Order(study, store, Places(), InProcess()).plan.runs[0].group.prepared.problem.folds == 2
+
+
+def test_the_example_forms_of_a_loss_train(tmp_path):
+    plugin, loop = blocks(DOCS / "distributions.md", "python")
+    (file := tmp_path / "mine.py").write_text(plugin)
+    plan = plan_of(small_fleet(), plugins=[file], losses="log_sd,smooth,LearntScale,at_least", settings={"epochs": 30})
+    assert [result_of(each).status for each in plan.runs] == ["ok"] * 4
+    exec(loop, names := {})
+    assert (names["low"] < names["high"]).all()

@@ -24,7 +24,7 @@ from rulloss.engine.intervals import from_errors, with_interval
 from rulloss.engine.own_code import is_as_trained, loss_of, model_of
 from rulloss.errors import UserError, unknown
 from rulloss.losses.loss import Loss, Made
-from rulloss.losses.readout import read, uses_anchor
+from rulloss.losses.readout import uses_anchor
 from rulloss.models.model import Model
 from rulloss.scoring.calibration import Calibration
 from rulloss.status import Status
@@ -34,7 +34,7 @@ from rulloss.storage.requests import accepted
 from rulloss.storage.runs import RunFile
 from rulloss.storage.sources.source import SOURCES
 from rulloss.storage.store import Store
-from rulloss.training.applying import as_in_training, outputs_of, restored, restored_loss
+from rulloss.training.applying import outputs_of, read_again, restored, restored_loss
 from rulloss.training.stack import Stack
 
 SAVED_FORMAT = 1
@@ -95,8 +95,8 @@ class Predictor:
         if anchor is not None and (self._loss is None or uses_anchor(self._loss)):
             anchor = anchor if every_step else anchor[np.cumsum(lengths) - 1]
             origin = origin + torch.as_tensor(anchor / about.scale, dtype=origin.dtype)
-        with as_in_training():
-            scaled = read(made, output, origin, weights["target.spread"], about.cap and about.cap / about.scale)
+        with self._applying:
+            scaled = read_again(made, output, origin, weights["target.spread"], about.cap and about.cap / about.scale)
         columns = scaled.numpy().astype(np.float64) * about.scale
         if about.cap is not None:
             columns[:, 0] = columns[:, 0].clip(0, about.cap)

@@ -1,5 +1,6 @@
 """The whole analysis of a study, as the rows of its views."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -101,8 +102,10 @@ def _add_dataset(analysis: Analysis, plan: Plan, name: str, trials: Trials) -> N
     analysis.distributions.append(replace(distribution.described(targets), dataset=name))
     # A loss that crashed every run would crash here too.
     for label in dict.fromkeys(loss for group in groups for loss, arm in trials[group].items() if finished(arm)):
-        points = shape_of(find_loss(label), problem.scale, float(targets.min()), float(targets.max()), problem.cap)
-        analysis.loss_shapes += [replace(point, dataset=name) for point in points]
+        # A user's loss may refuse errors larger than any that it met in training.
+        with suppress(*[] if (loss := find_loss(label)).definition.built_in else [Exception]):
+            points = shape_of(loss, problem.scale, float(targets.min()), float(targets.max()), problem.cap)
+            analysis.loss_shapes += [replace(point, dataset=name) for point in points]
 
 
 def _claims_to_judge(plan: Plan) -> list[Claim]:

@@ -135,7 +135,9 @@ def _refuse_unsound(new: LossDefinition) -> None:
         raise unknown("scaling", new.scaling, get_args(Scaling))
     has_reader = any(getattr(new, name) is not None or hasattr(new.function, name) for name in ("point", "quantile"))
     if stated == 1 and (new.point is not None or new.quantile is not None or new.scaling != "standard"):
-        raise UserError(f"{culprit} has one output, which is its prediction. point, quantile and scaling need more.")
+        raise UserError(
+            f"{culprit} has one output, which is its prediction. For point, quantile or scaling, give it two."
+        )
     if stated != 1 and not has_reader:
         raise UserError(f"{culprit} has several outputs, so say which is the prediction, as in point=0.")
 

@@ -76,6 +76,8 @@ def by_error(loss: Loss, scale: float, unit: float = 1.0) -> Elementwise:
     def elementwise(prediction: Tensor, target: Tensor) -> Tensor:
         seen, outputs = middle + (target - prediction) * (unit / size / scale), rest.to(target.dtype)
         hit = made.elementwise(outputs[None], seen.new_full((1,), middle))
-        return made.elementwise(outputs.expand(*seen.shape, -1), seen) - hit
+        possible = (seen >= 0) | (scaling != "positive")
+        value = made.elementwise(outputs.expand(*seen.shape, -1), seen.where(possible, middle))
+        return (value - hit).where(possible, torch.nan)
 
     return elementwise

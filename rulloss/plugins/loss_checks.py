@@ -66,7 +66,11 @@ def _check_values(made: Made, prediction: Tensor, target: Tensor, culprit: str) 
     for censored in (~whole, whole)[: 1 + made.definition.takes_censored]:
         value = made(prediction.requires_grad_(), target, whole, censored)
         if not isinstance(value, Tensor) or value.shape != target.shape:
-            raise UserError(f"{culprit} must return a tensor with one value per element. Leave out any mean or sum.")
+            got = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
+            raise UserError(
+                f"{culprit} must return a tensor with one value per element, here {list(target.shape)}, but gave "
+                f"{got}. Leave out any mean or sum over them."
+            )
         if any(all(each is not known for known in (prediction, *own)) for each in _weights_behind(value)):
             raise UserError(
                 f"{culprit} uses a trainable parameter that would not be trained. Write it as an nn.Module class that "
@@ -89,38 +93,50 @@ def _alike(one: Tensor, other: Tensor) -> bool:
 @torch.no_grad()
 def _check_independence(made: Made, prediction: Tensor, target: Tensor, culprit: str) -> None:
     """In training, a row holds several units end to end, unless the loss is on whole units."""
-    mask = torch.ones_like(target, dtype=torch.bool)
-    value = made(prediction, target, mask)
-    if not made.definition.per_unit:
-        order = torch.randperm(target.numel())
-        shuffled = [each.flatten(0, 1)[order].view_as(each) for each in (prediction, target, value)]
-        if not (
-            _alike(made(*shuffled[:2]), shuffled[2]) and _alike(made(prediction[:2, :3], target[:2, :3]), value[:2, :3])
-        ):
+    mask, per_unit = torch.ones_like(target, dtype=torch.bool), made.definition.per_unit
+
+    def seeded(own: Tensor, truth: Tensor, real: Tensor = mask) -> Tensor:
+        torch.default_generator.manual_seed(0)
+        return made(own, truth, real)
+
+    order, value = torch.randperm(target.numel()), seeded(prediction, target)
+    # Where it draws random numbers, only calls of one shape can be compared.
+    draws = not torch.equal(made(prediction, target, mask), value)
+    shuffled = [each.flatten(0, 1)[order].view_as(each) for each in (prediction, target, value)]
+    kept = (torch.arange(len(target)) % 2 == 0)[:, None] & mask if per_unit else (order % 2 == 0).view_as(target)
+    own = prediction.where(kept.view(*kept.shape, *[1] * (prediction.dim() - 2)), shuffled[0])
+    alone = _alike(seeded(own, target.where(kept, shuffled[1]))[kept], value[kept])
+    if not per_unit:
+        anywhere = draws or _alike(seeded(*shuffled[:2]), shuffled[2])
+        if not (alone and anywhere and (draws or _alike(seeded(prediction[:2, :3], target[:2, :3]), value[:2, :3]))):
             raise UserError(
                 f"{culprit} must treat each element on its own, but one value changes with the others. For a loss on a "
                 "unit's steps, use @rulloss.loss(per_unit=True) and take (prediction, target, mask)."
             )
         return
-    if not _alike(made(prediction[:2], target[:2], mask[:2]), value[:2]):
+    if not alone:
         raise UserError(f"{culprit} must treat each unit on its own, but one row changes with the others.")
     for steps in (1, 5):
         real = mask & (torch.arange(_STEPS) < steps)
-        one, other = (made(prediction, target.where(real, target.roll(shift, 1)), real) for shift in (0, 3))
+        one, other = (seeded(prediction, target.where(real, target.roll(shift, 1)), real) for shift in (0, 3))
         if not one.isfinite().all():
             raise UserError(f"{culprit} is not finite on a unit of {counted(steps, 'step')} and its padding.")
-        unpadded = made(prediction[:, :steps], target[:, :steps], mask[:, :steps]) if steps > 1 else other[:, :steps]
-        if not (_alike(other[:, :steps], one[:, :steps]) and _alike(unpadded, one[:, :steps])):
+        unpadded = other if draws or steps == 1 else seeded(prediction[:, :steps], target[:, :steps], mask[:, :steps])
+        if not all(_alike(each[:, :steps], one[:, :steps]) for each in (other, unpadded)):
             raise UserError(f"{culprit} changes with the padding after a unit's end. Leave that out by the mask.")
 
 
 def _check_readers(loss: Loss, made: Made, prediction: Tensor, culprit: str) -> None:
     """The outputs that fit a higher target best must predict more."""
-    point, levels = rough_point(made, prediction), torch.tensor(KNOTS)
+    levels = torch.tensor(KNOTS)
+    for own in (levels, levels[:1]):
+        if made.quantile and made.quantile(prediction, own).shape != (*prediction.shape[:-1], len(own)):
+            raise UserError(
+                f"{culprit}'s quantile(prediction, levels) must give a value for each level, on a last axis."
+            )
+    point = rough_point(made, prediction)
     if not isinstance(point, Tensor) or point.shape != prediction.shape[:-1]:
         raise UserError(f"{culprit}'s point must take away the prediction's last axis, as prediction[..., 0] does.")
-    if made.quantile and made.quantile(prediction, levels).shape != (*point.shape, len(levels)):
-        raise UserError(f"{culprit}'s quantile(prediction, levels) must give one value for each level, on a last axis.")
     middles = {"standard": (-0.5, 0.5), "positive": (1.0, 2.0), "range": (0.25, 0.75)}[loss.definition.scaling]
     low, high = (at_rest(made, loss.outputs, middle, 0.1)[None] for middle in middles)
     if not rough_point(made, high) - rough_point(made, low) > (middles[1] - middles[0]) / 4:

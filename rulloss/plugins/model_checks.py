@@ -4,12 +4,14 @@ The check returns a hash of what it saw it compute. That goes into its runs' ids
 show, such as a file that it reads when called.
 """
 
+import inspect
+
 import torch
 from torch import nn
 
 from rulloss.errors import UserError
 from rulloss.models.model import Model, with_outputs
-from rulloss.parameters import Settings
+from rulloss.parameters import N_OUTPUTS, Settings
 from rulloss.plugins.identity import identity
 from rulloss.plugins.loading import running_own_code
 from rulloss.plugins.sending import check_pickles
@@ -17,6 +19,8 @@ from rulloss.plugins.sending import check_pickles
 
 def check_model(model: Model, settings: Settings, n_inputs: int, outputs: int = 1) -> tuple[nn.Module, str]:
     culprit = f"The model {model.name}"
+    if model.takes_outputs and inspect.signature(model.function).parameters[N_OUTPUTS].default != 1:
+        raise UserError(f"{culprit} takes {N_OUTPUTS}, which must have the default 1.")
     with running_own_code(culprit):
         module = model.function(n_inputs, **with_outputs(settings, outputs)).eval()
         if model.built_in:
@@ -28,7 +32,8 @@ def check_model(model: Model, settings: Settings, n_inputs: int, outputs: int = 
         output, shape = module(inputs), ([3] if window else [3, 40]) + [outputs] * (outputs > 1)
         if not isinstance(output, torch.Tensor) or list(output.shape) != shape:
             got = list(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
-            raise UserError(f"{culprit} must map {list(inputs.shape)} to {shape}, but gave {got}.")
+            hint = " End it with .squeeze(-1)." * (got == [*shape, 1])
+            raise UserError(f"{culprit} must map {list(inputs.shape)} to {shape}, but gave {got}.{hint}")
         if not output.isfinite().all():
             raise UserError(f"{culprit} gives values that are not finite.")
         if not output.requires_grad:

@@ -83,7 +83,9 @@ def calibration_on(answers: Answers, forecasts: Forecasts, chosen: ndarray | boo
     steps = _sample(answers, known & chosen, MOST_STEPS)
     unit, many = answers.unit[steps], answers.series is not None
     own = answers.truth[steps], weight[steps] * answers.share[unit], _owners(answers)[steps]
-    return calibrate(forecasts.take(steps), *own, answers.cap, answers.lead, many)
+    return calibrate(
+        forecasts.take(steps), *own, answers.cap, answers.lead, many, answers.floor if answers.neighbours else None
+    )
 
 
 def _parts(answers: Answers) -> list[tuple[ndarray, ndarray]]:

@@ -98,7 +98,8 @@ class Calibration:
 
 
 def stretched(quantiles: ndarray, median: ndarray, factor: float, floor: float | None) -> ndarray:
-    return np.maximum(median[:, None] + factor * (quantiles - median[:, None]), -np.inf if floor is None else floor)
+    wider = median[:, None] + factor * (quantiles - median[:, None])
+    return wider if floor is None else np.where(quantiles > floor, np.maximum(wider, floor), floor)
 
 
 def _powers(signs: ndarray, sizes: ndarray) -> ndarray:
@@ -149,8 +150,9 @@ def calibrate(
     cap: float | None,
     lead: int = 0,
     many: bool = False,
+    floor: float | None = None,
 ) -> Calibration:
-    """`unit` numbers the steps that err together, and `lead` is a series'."""
+    """`unit` numbers the steps that err together, and the last three are a series'."""
     known = np.flatnonzero(np.isfinite(truth + forecasts.usual_change) & (weight > 0))
     if not len(known):
         return Calibration(
@@ -168,6 +170,11 @@ def calibrate(
     edges = np.unique(np.quantile(point, [*np.arange(1, count) / count, *tails], method="lower"))
     band = np.searchsorted(edges, point)
     bands = [np.flatnonzero(band == each) for each in np.unique(band)]
+    if floor is not None:
+        # A truth at the floor, such as a count of 0, must lie on the quantile of every step of its band, not under it.
+        to_floor = np.minimum((floor - forecasts.middle) / below * np.exp(-signs @ powers), 0)
+        for own in bands:
+            score[own] = np.where(truth[own] <= floor, np.minimum(score[own], 1.5 * to_floor[own].min()), score[own])
     squares = np.square((truth - point) / (forecasts.usual_change if many else 1))
     return Calibration(
         len(truth) // lead if lead else len(np.unique(unit)),

@@ -74,8 +74,15 @@ def restored_loss(loss: Loss, scale: float, weights: dict[str, Tensor]) -> Made:
 
 
 @as_in_training()
+def read_again(made: Made | None, output: Tensor, origin: Tensor, spread: Tensor, cap: float | None) -> Tensor:
+    """As `read`. A loss that finds its quantiles by sampling draws the same each time."""
+    torch.default_generator.manual_seed(0)
+    return read(made, output, origin, spread, cap)
+
+
+@as_in_training()
 def loss_witness_of(loss: Loss, weights: dict[str, Tensor]) -> list[float]:
     """As `witness_of`, for how it reads its outputs."""
     outputs = torch.as_tensor(np.random.RandomState(0).normal(size=(8, loss.outputs)), dtype=torch.float32)
-    found = read(restored_loss(loss, 1.0, weights), outputs, torch.zeros(1), torch.ones(1), None)
+    found = read_again(restored_loss(loss, 1.0, weights), outputs, torch.zeros(1), torch.ones(1), None)
     return found.flatten().double().numpy().round(6).tolist()

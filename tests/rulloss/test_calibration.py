@@ -117,7 +117,7 @@ def test_no_step_is_calibrated_on_its_own_unit_or_a_later_time():
 
 
 def known_noise(units=300):
-    """A unit shows its expected life and whether that is sure, and nothing of its luck. So RUL is normal at each step."""
+    """A unit shows its expected life and how sure that is, and nothing of its luck. So RUL is normal."""
     random, parts = np.random.default_rng(0), []
     for unit in range(units):
         mean, sd = random.uniform(120, 180), [5.0, 15.0][unit % 2]
@@ -165,10 +165,22 @@ def test_a_point_loss_and_the_baselines_get_verdicts_on_crps_and_the_same_from_t
 
 
 def test_a_level_that_the_units_cannot_support_is_said_so(store, recwarn):
-    assert "has 12 units to calibrate on" in plan_of(fleet := small_fleet(12), metrics=["crps"]).notes[0]
+    fleet = small_fleet(12)
+    assert "has 12 units to calibrate on" in plan_of(fleet, metrics=["crps"]).notes[0]
     run_id = studies.results(store, executed(store, fleet, settings={"epochs": 10}).study_id)["run_id"][0]
     model = rulloss.load(run_id, store=store.root)
     model.predict(new_rows(fleet), level=0.8)
     assert not [each for each in recwarn if each.category is Unsupported]
     with pytest.warns(Unsupported, match="90% interval needs 19 held-out units, and this model has 12"):
         model.predict(new_rows(fleet))
+
+
+@pytest.mark.parametrize("share", [0.03, 0.08, 0.3, 0.8])
+def test_an_interval_of_counts_reaches_down_to_their_many_zeros(share):
+    random = np.random.default_rng(0)
+    truth = (random.random(3000) < share) * random.poisson(4, 3000) * 1.0
+    changes = recent_changes(pl.DataFrame({"target": truth}), 1)
+    answers = answers_of(truth, np.arange(3000) // 30, neighbours=True, lead=1, changes=changes, floor=0.0)
+    _, inside, values = covered(answers, Forecasts(4 * share * random.lognormal(0, 0.2, 3000), None, changes))
+    assert inside.mean() >= 0.89
+    assert (values[:, 0] == 0).mean() > 0.97

@@ -42,7 +42,7 @@ def test_a_likelihood_its_lower_bound_and_its_quantiles_are_scipys(name, seed):
     assert function(prediction, target, **given).numpy()[usual] == pytest.approx(expected[usual], rel=1e-6, abs=1e-7)
     exact = ~given["censored"]
     assert torch.equal(function(prediction, target)[exact], function(prediction, target, **given)[exact])
-    assert function.quantile(prediction, LEVELS).numpy().T == pytest.approx(family.ppf(LEVELS[:, None]), abs=1e-4)
+    assert pytest.approx(family.ppf(LEVELS[:, None]), abs=1e-4) == function.quantile(prediction, LEVELS).numpy().T
 
 
 @pytest.mark.parametrize("freedom", [1, 2.5, 30])

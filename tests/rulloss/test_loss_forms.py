@@ -57,7 +57,8 @@ def test_a_losss_own_parameter_learns_the_error_of_each_fit_and_is_shown():
     plan = plan_of(small_fleet(), **study)
     fits = result_of(plan.runs[0]).fits
     sds = [fit.weights["loss:log_sd"].exp().item() for fit in fits]
-    assert sds == pytest.approx([fit.epochs["rmse"][-40:].mean() for fit in fits], rel=0.05)
+    # It starts at 7. Each batch weighs the same in training, and each step in the RMSE.
+    assert sds == pytest.approx([fit.epochs["rmse"][-40:].mean() for fit in fits], rel=0.1)
     assert len(set(sds)) == 5
     [row] = analysed(small_fleet(), **study)["results"]
     assert json.loads(row["loss_parameters"]) == {"start": 2, "log_sd": pytest.approx(np.log(sds).mean())}
@@ -226,6 +227,7 @@ def across_units(prediction, target, mask):
         (squares, {"outputs": 2, "point": 1}, "does not follow the target"),
         (squares, {"outputs": 2, "point": lambda p: p}, "take away the prediction's last axis"),
         (squares, {"outputs": 2, "quantile": lambda p, levels: p[..., :1] - levels}, "fall as their level rises"),
+        (squares, {"outputs": 3, "quantile": lambda p, levels: p}, "a value for each level"),
         (squares, {"output": 2}, "Did you mean 'outputs'"),
         (squares, {"point": 0}, "has one output"),
         (squares, {"per_unit": True}, r"must take \(prediction, target, mask\)"),
@@ -251,3 +253,24 @@ def test_they_appear_in_the_stress_map_the_shapes_and_the_calibration_figure(sto
     assert shapes == pytest.approx(dict.fromkeys(names, 0), abs=0.11)
     pictures = {each.name for section in reports.write(store, found).sections for each in section.pictures}
     assert {"calibration", "stress-map", "loss-shapes"} <= pictures
+
+
+def test_a_loss_may_sample_and_may_refuse_a_target_below_0(store):
+    def gamma(prediction):
+        return torch.distributions.Gamma(*(1 + nn.functional.softplus(prediction)).unbind(-1))
+
+    def sampled(prediction, levels):
+        return gamma(prediction).sample((30,)).quantile(levels, 0).movedim(0, -1)
+
+    @rulloss.loss(outputs=2, scaling="positive", point=lambda p: gamma(p).mean, quantile=sampled)
+    def positive(prediction, target):
+        return -gamma(prediction).log_prob(target + 0.01)
+
+    @rulloss.loss
+    def noisy(prediction, target):
+        return (prediction - target - torch.randn_like(target)) ** 2
+
+    study_id = executed(store, fleet := small_fleet(20), losses=["positive", "noisy"], settings=QUICK).study_id
+    assert set(studies.table(store, study_id, "loss_shapes")["loss"]) == {"positive", "noisy"}
+    model = rulloss.load(studies.results(store, study_id).filter(loss="positive")["run_id"][0], store=store.root)
+    assert model.predict(new_rows(fleet)).equals(model.predict(new_rows(fleet)))

@@ -8,6 +8,7 @@ import pytest
 import torch
 from scipy import stats
 
+from benchmarks.censoring import censored_at_random
 from rulloss.data import simulation
 from rulloss.data.dataset import Conventions, Request
 from rulloss.data.fleet import FleetLayout, prepare_fleet, steps_of
@@ -189,19 +190,6 @@ def test_a_fleet_in_hours_or_in_seconds_trains_to_the_same_model():
     plans = [plan_of(each, losses=list(LOSSES), settings={"epochs": 2}) for each in (hours, seconds)]
     for one, other in zip(plans[0].runs, plans[1].runs, strict=True):
         assert result_of(one).prediction * 3600 == pytest.approx(result_of(other).prediction, rel=1e-6)
-
-
-def censored_at_random(dataset, share):
-    random = np.random.default_rng(0)
-    units = dataset.rows.filter(split="train").group_by("unit", maintain_order=True).agg(life=pl.col("time").max())
-    lives = units["life"].to_numpy()
-    # The times of censoring are independent of the lives, as in a fleet whose units entered service one by one.
-    cuts = random.uniform(0, 1, len(units))
-    cuts = 30 + cuts / np.quantile(cuts / (lives - 30), share)
-    rows = dataset.rows.join(units.with_columns(cut=cuts), on="unit", maintain_order="left", how="left")
-    cut = (pl.col("split") == "train") & (pl.col("cut") < pl.col("life"))
-    rows = rows.filter(~cut | (pl.col("time") <= pl.col("cut"))).with_columns(target=pl.when(~cut).then("target"))
-    return replace(dataset, rows=rows.drop("life", "cut"))
 
 
 def test_censoring_most_of_fd001_leaves_a_bias_within_two_cycles(real_data, store):
