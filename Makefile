@@ -31,6 +31,7 @@ docs: install
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python -m benchmarks.training $(DATA_FLAG)
+	$(BIN)/python -m benchmarks.losses $(DATA_FLAG)
 	$(BIN)/python -m benchmarks.small_fleets $(DATA_FLAG)
 	$(BIN)/python -m benchmarks.forecasting $(DATA_FLAG)
 	$(BIN)/python -m benchmarks.intervals $(DATA_FLAG)

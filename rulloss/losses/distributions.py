@@ -103,7 +103,8 @@ def student_t(prediction: Tensor, target: Tensor, *, freedom: Freedom = 4.0, cen
 
 def _knots(prediction: Tensor) -> Tensor:
     """The first output is the median, and each other is a step outwards from it, so that quantiles never cross."""
-    down, up = (0.3 * functional.softplus(prediction[..., 1:])).unflatten(-1, (2, -1)).cumsum(-1).unbind(-2)
+    # Of all outputs, since softplus is several times slower on a slice.
+    down, up = (0.3 * functional.softplus(prediction))[..., 1:].unflatten(-1, (2, -1)).cumsum(-1).unbind(-2)
     median = prediction[..., :1]
     return torch.cat([median - down.flip(-1), median, median + up], -1)
 

@@ -29,6 +29,8 @@ def rough_point(made: Made, output: Tensor) -> Tensor:
     """Of several outputs, and still standardised. For a distribution, the median is quicker than the mean."""
     if made.point:
         return made.point(output)
+    if made.definition.built_in and made.definition.scaling == "standard":
+        return output[..., 0]  # Each of these has its median there.
     assert made.quantile
     return made.quantile(output, output.new_full((1,), 0.5))[..., 0]
 

@@ -42,8 +42,10 @@ class Objective:
 
         def shares(fit: int) -> object:
             loss = jobs[fit].run.loss
-            alone = loss.definition.is_module or (self.several and not loss.definition.built_in)
-            return fit if alone else (loss.label, jobs[fit].fold.scale)
+            if loss.definition.is_module or (self.several and not loss.definition.built_in):
+                return fit
+            # The built-in distributions have no parameter in the target's unit.
+            return loss.label if self.several else (loss.label, jobs[fit].fold.scale)
 
         groups = [list(same) for _, same in groupby(range(len(jobs)), shares)]
         self._groups = [

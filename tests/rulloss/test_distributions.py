@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from rulloss import losses
 from rulloss.losses.loss import LOSSES, find_loss
-from rulloss.losses.readout import read
+from rulloss.losses.readout import read, rough_point
 
 SEVERAL = [name for name, each in LOSSES.items() if each.outputs != 1]
 LEVELS = torch.tensor([0.01, 0.05, 0.3, 0.5, 0.8, 0.99], dtype=torch.float64)
@@ -121,3 +121,11 @@ def test_each_works_in_a_loop_of_ones_own_and_refuses_one_output(name):
     )
     with pytest.raises(ValueError, match="differ in shape"):
         function(target, target)
+
+
+@pytest.mark.parametrize("name", SEVERAL)
+def test_training_is_followed_by_the_median_or_the_losss_own_point(name):
+    made = (loss := find_loss(name)).made(1.0)
+    output = torch.randn(20, loss.outputs, generator=torch.Generator().manual_seed(0))
+    wanted = made.point(output) if made.point else made.quantile(output, torch.tensor([0.5]))[:, 0]
+    torch.testing.assert_close(rough_point(made, output), wanted)
