@@ -87,7 +87,7 @@ def _advice(rows: list[Comparison], metric: Metric) -> Recommendation:
 
 def analyse(answers: Answers, forecasts: Mapping[str, ndarray], metrics: Sequence[Metric], margin: float) -> Analysis:
     """The first forecast is the baseline."""
-    shown = {each.name: each for each in (*METRICS.values(), *metrics) if each.applies_to(answers)}
+    shown = {m.name: m for m in (*METRICS.values(), *metrics) if m.applies_to(answers) and not m.calibrated}
     with np.errstate(all="ignore"):
         scores = {name: {m.name: m.function(answers, own) for m in shown.values()} for name, own in forecasts.items()}
     analysis = Analysis()

@@ -188,7 +188,7 @@ def test_a_saved_model_of_ones_own_must_be_registered_again_and_holds_no_path(st
         (lambda at: rulloss.load("pumps", store=at).save(at / "store.json" / "x"), "can't be made"),
         (lambda at: rulloss.ingest("fleets", NEW, store=at), "Did you mean 'fleet'"),
         (lambda at: rulloss.ingest("fleet", NEW, store=at, **PUMPS, exlude="x"), "Did you mean 'exclude'"),
-        (lambda at: rulloss.ingest("fleet", NEW, store=at, name="x", time="hour"), "needs a file and --unit"),
+        (lambda at: rulloss.ingest("fleet", NEW, store=at, name="x", time="hour"), "needs either --unit"),
         (lambda at: rulloss.ingest("fleet", NEW, store=at, **PUMPS, cap="much"), "must be a number"),
         (lambda at: rulloss.ingest("fleet", NEW, store=at, **PUMPS), "Unknown column of the data frame 'rul'"),
         (lambda at: rulloss.ingest("fleet", NEW.clear(), store=at, **PUMPS), "the data frame is empty"),

@@ -9,6 +9,7 @@ from datetime import date
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import polars as pl
 import pytest
 
@@ -73,20 +74,38 @@ def test_every_view_has_the_same_rows(released):
         assert rulloss.sql(f"SELECT {columns} FROM {name} ORDER BY ALL", store=store.root).equals(rows), name
 
 
+def without_interval(text):
+    """As text. The interval is calibrated in another way today."""
+    rows = pl.read_csv(text.encode(), infer_schema=False)
+    low, point, high = (rows[name].cast(float) for name in ("low", "prediction", "high"))
+    assert ((low <= point) & (point <= high) & (low < high)).all(ignore_nulls=False)
+    return rows.drop("low", "high")
+
+
 @pytest.mark.parametrize("dataset", ["pumps", "grid", "FD001", "omni"])
 def test_its_models_predict_the_same_also_once_saved(released, dataset, capsys, tmp_path):
     store, _, predicted = released
     run_id, file, expected = predicted[dataset]
-    assert printed(capsys, store, "predict", run_id, file).out == expected
+    today = printed(capsys, store, "predict", run_id, file).out
+    assert without_interval(today).equals(without_interval(expected))
     saved = rulloss.load(run_id, store=store.root).save(tmp_path / "model")
-    assert printed(capsys, store, "predict", saved, file).out == expected
+    assert printed(capsys, store, "predict", saved, file).out == today
+
+
+def test_its_turbofan_model_gets_intervals_that_hold_and_are_narrower(released, real_data, capsys):
+    store, _, predicted = released
+    run_id, file, expected = predicted["FD001"]
+    now, then = (pl.read_csv(text.encode()) for text in (printed(capsys, store, "predict", run_id, file).out, expected))
+    truth = np.loadtxt(real_data / "cmapss/RUL_FD001.txt.gz").clip(max=125)
+    assert 0.85 <= ((now["low"] <= truth) & (now["high"] >= truth)).mean() <= 0.97
+    assert (now["high"] - now["low"]).mean() < (then["high"] - then["low"]).mean()
 
 
 def test_its_monthly_model_predicts_the_same_for_the_right_day(released, capsys):
     store, _, predicted = released
     run_id, file, then = predicted["sales"]
     (stamp, *values), (old_stamp, *old_values) = (
-        text.splitlines()[1].split(",") for text in (printed(capsys, store, "predict", run_id, file).out, then)
+        without_interval(text).row(0) for text in (printed(capsys, store, "predict", run_id, file).out, then)
     )
     assert (stamp[:10], old_stamp[:10], values) == ("2025-01-01", "2024-12-31", old_values)
 
