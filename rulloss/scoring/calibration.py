@@ -99,7 +99,7 @@ class Calibration:
 
 def stretched(quantiles: ndarray, median: ndarray, factor: float, floor: float | None) -> ndarray:
     wider = median[:, None] + factor * (quantiles - median[:, None])
-    return wider if floor is None else np.where(quantiles > floor, np.maximum(wider, floor), floor)
+    return wider if floor is None else np.where(quantiles <= floor, floor, np.maximum(wider, floor))
 
 
 def _powers(signs: ndarray, sizes: ndarray) -> ndarray:

@@ -20,14 +20,14 @@ PERSISTENCE = "persistence"
 
 
 @dataclass(frozen=True)
-class Forecasts:
+class GivenForecasts:
     file: str
     answers: Answers
     columns: dict[str, np.ndarray]
     notes: list[str]
 
 
-def read_forecasts(given: Given, request: Request, names: tuple[str, ...], scale: float) -> Forecasts:
+def read_forecasts(given: Given, request: Request, names: tuple[str, ...], scale: float) -> GivenForecasts:
     """The request's target is the truth. Only rows that have it and every forecast count."""
     numbers = opened(given, request, main=True)
     table, many = numbers.table, bool(request.id)
@@ -73,4 +73,4 @@ def read_forecasts(given: Given, request: Request, names: tuple[str, ...], scale
     counts = f"{len(used):,} rows in {unit[-1] + 1} blocks of {counted(length, 'step')}" + left_out * (
         len(rows) > len(used)
     )
-    return Forecasts(table.name, answers, forecasts, [f"{each}." for each in (counts, *table.notes, *notes)])
+    return GivenForecasts(table.name, answers, forecasts, [f"{each}." for each in (counts, *table.notes, *notes)])
